@@ -1,0 +1,1 @@
+"""The commands `ringfence`, `sema` and `zx`: arguments and printing."""

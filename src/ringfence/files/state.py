@@ -1,0 +1,31 @@
+"""Where ringfence keeps its own files: trust records, the audit log, drafts, set-aside files."""
+
+from __future__ import annotations
+
+import os
+
+
+def home_folder() -> str:
+    return os.path.abspath(os.path.expanduser("~"))
+
+
+def user_settings_file() -> str:
+    return os.path.join(home_folder(), ".pi", "agent", "settings.json")
+
+
+def state_folder() -> str:
+    """The state folder, which may not exist yet. Confined commands cannot write to it."""
+    base = os.environ.get("XDG_STATE_HOME", "")
+    if not os.path.isabs(base):
+        base = os.path.join(home_folder(), ".local", "state")
+    return os.path.join(base, "ringfence")
+
+
+def make_state_folder(*names: str) -> str:
+    """The state folder, or a folder below it, created for this user alone."""
+    path = state_folder()
+    os.makedirs(path, mode=0o700, exist_ok=True)
+    for name in names:
+        path = os.path.join(path, name)
+        os.makedirs(path, mode=0o700, exist_ok=True)
+    return path

@@ -1,0 +1,1 @@
+"""Thin adapters that put ringfence inside agent hosts and frameworks."""

@@ -1,0 +1,1 @@
+"""Back ends that make the kernel enforce a policy on a command."""

@@ -1,0 +1,1 @@
+"""What is allowed, as values. Nothing in this package does I/O."""

@@ -1,0 +1,84 @@
+"""A refusal: what was refused, by which rule, and the smallest grant that would allow it."""
+
+from __future__ import annotations
+
+from ringfence.policy.text import shell_word, visible
+from ringfence.policy.value import Value
+
+# A field of Sandbox that a grant adds to: its flag and its name in a settings file.
+_GRANTS = {
+    "allow_write": ("--allow-write", "allowWrite"),
+    "allow_read": ("--allow-read", "allowRead"),
+    "allow_hosts": ("--allow-host", "networkAllowlist"),
+}
+_PHRASES = {
+    "write": "write to",
+    "read": "read of",
+    "connect": "connection to",
+    "resolve": "lookup of",
+}
+
+
+class Grant(Value):
+    """One more entry, `value`, in the `Sandbox` list named `field`."""
+
+    field: str
+    value: str
+
+    @property
+    def flag(self) -> str:
+        return f"{_GRANTS[self.field][0]} {shell_word(self.value)}"
+
+    @property
+    def setting(self) -> dict[str, object]:
+        mode = {"networkMode": "allowlist"} if self.field == "allow_hosts" else {}
+        return {**mode, _GRANTS[self.field][1]: [self.value]}
+
+
+class Denial(Value):
+    """One thing that the sandbox refused.
+
+    `kind` is filesystem, network, capability or limit. `evidence` is `observed`, or `inferred`
+    from a command's output. `remedy` is the flag that allows it where a grant exists, and else a
+    sentence. `note` is a caveat for the reader.
+    """
+
+    kind: str
+    operation: str
+    target: str
+    rule: str
+    remedy: str
+    evidence: str = "observed"
+    note: str = ""
+    _grant: Grant | None = None
+    _sensitive: bool = False
+
+    def as_dict(self) -> dict[str, object]:
+        """The denial as JSON data, with its grant as both a `flag` and a `setting`."""
+        data = {name: getattr(self, name) for name in self._fields if name[0] != "_"}
+        grant = self._grant
+        return {**data, "flag": grant and grant.flag, "setting": grant and grant.setting}
+
+    def __str__(self) -> str:
+        if self.kind == "limit":
+            what = f"{self.target} limit reached"
+        else:
+            what = f"{_PHRASES.get(self.operation, self.operation)} {self.target} blocked"
+        remedy = f"Allow it with {self.remedy}" if self._grant else self.remedy
+        note = f" ({self.note})" if self.note else ""
+        return visible(f"{what}: {self.rule}{note}. {remedy}")
+
+
+def with_grant(denial: Denial, grant: Grant) -> Denial:
+    """`denial` with `grant` as its remedy."""
+    return denial.replace(remedy=grant.flag, _grant=grant)
+
+
+def grant_of(denial: Denial) -> Grant | None:
+    """The grant that would lift `denial`, if any would."""
+    return denial._grant
+
+
+def is_sensitive(denial: Denial) -> bool:
+    """Whether lifting `denial` would open a protected or a hidden path."""
+    return denial._sensitive

@@ -1,0 +1,134 @@
+"""May this path be read or written? The one place that decides.
+
+Paths here are absolute and hold no symlink, `.` or `..`: `files.survey` makes them so. The most
+specific rule wins. On the same path a rule that the user wrote beats a built-in one, and between
+equals a denial wins. What cannot be read cannot be written.
+"""
+
+from __future__ import annotations
+
+from ringfence.policy.caps import Caps
+from ringfence.policy.denial import Denial, Grant, with_grant
+from ringfence.policy.sandbox import capability_denial
+from ringfence.policy.value import Value
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+READ, WRITE = "read", "write"
+
+# Where a rule comes from.
+MODE, PROTECTED, HIDDEN, USER = "mode", "protected", "hidden", "user"
+
+
+class Rule(Value):
+    """Allows or denies `operation` on `path` and all below it. `reason` is shown in denials.
+
+    The last component of a protected path may hold one `*`.
+    """
+
+    path: str
+    operation: str
+    allow: bool
+    origin: str
+    reason: str = ""
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or lies below it."""
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def parent_of(path: str) -> str:
+    return path[: path.rfind("/")] or "/"
+
+
+def ancestors(path: str) -> Iterator[str]:
+    """The folders above `path`, nearest first."""
+    while path != "/":
+        path = parent_of(path)
+        yield path
+
+
+def matches(path: str, pattern: str) -> bool:
+    """Whether `path` fits `pattern`, whose last `*` stands for part of one name."""
+    head, _, tail = pattern.rpartition("*")
+    rest = path[len(head) :]
+    return path.startswith(head) and rest.endswith(tail) and "/" not in rest
+
+
+def is_pattern(rule: Rule) -> bool:
+    return rule.origin == PROTECTED and "*" in rule.path.rpartition("/")[2]
+
+
+class _Table:
+    """One sandbox's rules for one operation. It always holds a rule for `/`."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        ranked = sorted(rules, key=lambda rule: (rule.origin == USER, not rule.allow))
+        self._exact = {rule.path: rule for rule in ranked}
+        self._patterns = [rule for rule in ranked if is_pattern(rule)]
+
+    def deciding(self, path: str) -> Rule:
+        while path not in self._exact:
+            for rule in self._patterns:
+                if matches(path, rule.path):
+                    return rule
+            path = parent_of(path)
+        return self._exact[path]
+
+
+class PathRules:
+    """A sandbox's rules for one workspace. Every layer must allow a path."""
+
+    def __init__(self, layers: Iterable[Iterable[Rule]], denied: Caps = Caps.NONE) -> None:
+        self.layers = tuple(tuple(layer) for layer in layers)
+        self.denied = denied
+        self._tables = {
+            operation: [
+                _Table(rule for rule in layer if rule.operation == operation)
+                for layer in self.layers
+            ]
+            for operation in (READ, WRITE)
+        }
+
+    def __iter__(self) -> Iterator[Rule]:
+        return (rule for layer in self.layers for rule in layer)
+
+    def forbidding(self, operation: str, path: str) -> Rule | None:
+        """The path rule that forbids `operation`, if any. Capabilities are not looked at."""
+        if not path.startswith("/"):
+            raise ValueError(f"not an absolute path: {path!r}")
+        for table in self._tables[READ] + (self._tables[WRITE] if operation == WRITE else []):
+            rule = table.deciding(path)
+            if not rule.allow:
+                return rule
+        return None
+
+    def can_read(self, path: str) -> bool:
+        return Caps.FS_READ not in self.denied and not self.forbidding(READ, path)
+
+    def can_write(self, path: str) -> bool:
+        return Caps.FS_WRITE not in self.denied and not self.forbidding(WRITE, path)
+
+    def refusal(self, operation: str, path: str, *, grant: str | None = None) -> Denial | None:
+        """Why `operation` on `path` is refused, or None. The remedy names `grant`, or `path`."""
+        cap = Caps.FS_READ if operation == READ else Caps.FS_WRITE
+        if cap in self.denied:
+            return capability_denial(cap, path).replace(operation=operation)
+        rule = self.forbidding(operation, path)
+        if rule is None:
+            return None
+        sensitive = rule.origin != MODE
+        remedy = f"Take {rule.path} out of --deny-{rule.operation} or deny{rule.operation.title()}"
+        denial = Denial("filesystem", operation, path, rule.reason, remedy, _sensitive=sensitive)
+        granted = grant or path
+        if rule.origin == USER and is_within(rule.path, granted.rstrip("/") or "/"):
+            return denial  # a grant would tie with the user's own denial, and lose
+        return with_grant(denial, Grant(f"allow_{operation}", granted))
+
+    def refusal_to_move(self, path: str) -> Denial | None:
+        """Why `path` may not be renamed or removed whole: it, or something in it, is guarded."""
+        guarded = (rule.path for rule in self if not rule.allow and is_within(rule.path, path))
+        return next(filter(None, (self.refusal(WRITE, each) for each in (path, *guarded))), None)

@@ -1,0 +1,268 @@
+"""`Sandbox`: the one value that says what is allowed."""
+
+from __future__ import annotations
+
+import os
+
+from ringfence.policy.caps import Caps, parse_denied
+from ringfence.policy.denial import Denial, Grant
+from ringfence.policy.errors import PermissionDenied, SettingsError
+from ringfence.policy.limits import Limits
+from ringfence.policy.text import did_you_mean
+from ringfence.policy.value import Value
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    Paths = Iterable[str | os.PathLike[str]]
+
+# Strictest first.
+FILESYSTEM_MODES = ("read-only", "workspace-write", "danger-full-access")
+NETWORK_MODES = ("deny", "allowlist", "allow-all")
+
+_PATH_FIELDS = ("allow_write", "deny_write", "allow_read", "deny_read")
+_NO_LIMITS = Limits(output=None)
+
+
+class Sandbox(Value):
+    """A policy. `Sandbox()` is the safe default: a writable workspace and no network.
+
+    Paths may be absolute, start with `~`, or be relative to the workspace. A name in `pass_env`
+    may end with `*`.
+    """
+
+    filesystem: str
+    network: str
+    allow_hosts: tuple[str, ...]
+    allow_write: tuple[str, ...]
+    deny_write: tuple[str, ...]
+    allow_read: tuple[str, ...]
+    deny_read: tuple[str, ...]
+    pass_env: tuple[str, ...]
+    denied: Caps
+    limits: Limits
+    # Path rules cannot be merged before the workspace is known, so a narrowed sandbox keeps the
+    # sandboxes that it came from, and a path must be allowed by each.
+    _parts: tuple[Sandbox, ...]
+
+    def __init__(
+        self,
+        filesystem: str = "workspace-write",
+        network: str = "deny",
+        *,
+        allow_hosts: Iterable[str] = (),
+        allow_write: Paths = (),
+        deny_write: Paths = (),
+        allow_read: Paths = (),
+        deny_read: Paths = (),
+        pass_env: Iterable[str] = (),
+        denied: Caps = Caps.NONE,
+        limits: Limits = Limits(),  # noqa: B008 - frozen
+    ) -> None:
+        if not isinstance(denied, Caps):
+            raise SettingsError(f"denied must be Caps, such as Caps.SHELL, not {denied!r}")
+        if not isinstance(limits, Limits):
+            raise SettingsError(f"limits must be Limits, such as Limits(timeout=9), not {limits!r}")
+        Value.__init__(
+            self,
+            _mode("filesystem", filesystem, FILESYSTEM_MODES),
+            _mode("network", network, NETWORK_MODES),
+            _hosts(allow_hosts),
+            _paths("allow_write", allow_write),
+            _paths("deny_write", deny_write),
+            _paths("allow_read", allow_read),
+            _paths("deny_read", deny_read),
+            _variables(pass_env),
+            denied,
+            limits,
+            (),
+        )
+
+    @staticmethod
+    def allow_all() -> Sandbox:
+        """No restriction: nothing is denied, hidden, filtered or limited."""
+        return Sandbox.deny(Caps.NONE)
+
+    @staticmethod
+    def deny(denied: Caps) -> Sandbox:
+        """Everything is allowed but the capabilities in `denied`."""
+        return Sandbox(
+            "danger-full-access", "allow-all", pass_env=("*",), denied=denied, limits=_NO_LIMITS
+        )
+
+    @staticmethod
+    def parse_cli(value: str) -> Sandbox:
+        """The sandbox for a `--sandbox` value: `strict`, `all`, or `no-shell,no-network`."""
+        return Sandbox.deny(parse_denied(value))
+
+    @property
+    def is_unrestricted(self) -> bool:
+        """Whether every capability, path, host and variable is allowed. Limits do not count."""
+        return not self.denied and not confines(self)
+
+    def check(self, required: Caps, name: str) -> None:
+        """Raise `PermissionDenied` if the function `name` needs any denied capability."""
+        for cap in self.denied & required:
+            raise PermissionDenied(
+                capability_denial(cap, name),
+                f"Permission denied: {name} requires '{cap}' capability",
+            )
+
+    def narrow(self, other: Sandbox) -> Sandbox:
+        """The sandbox that allows only what both this one and `other` allow."""
+        both = (self, other)
+        narrowed = Sandbox(
+            min(self.filesystem, other.filesystem, key=FILESYSTEM_MODES.index),
+            min(self.network, other.network, key=NETWORK_MODES.index),
+            allow_hosts=_common_hosts(self, other),
+            allow_write=[path for path in self.allow_write if path in other.allow_write],
+            deny_write=self.deny_write + other.deny_write,
+            allow_read=[path for path in self.allow_read if path in other.allow_read],
+            deny_read=self.deny_read + other.deny_read,
+            pass_env=[
+                name
+                for one, another in (both, both[::-1])
+                for name in one.pass_env
+                if passes(another, name)
+            ],
+            denied=self.denied | other.denied,
+            limits=self.limits.narrow(other.limits),
+        )
+        parts = dict.fromkeys(
+            Sandbox(part.filesystem, **{field: getattr(part, field) for field in _PATH_FIELDS})
+            for side in both
+            for part in path_parts(side)
+            if _restricts_paths(part)
+        )
+        if len(parts) == 1:
+            (only,) = parts
+            return narrowed.replace(**{field: getattr(only, field) for field in _PATH_FIELDS})
+        return _with_parts(narrowed, tuple(parts))
+
+    def replace(self, **changes: Any) -> Sandbox:
+        """A copy with some fields changed. What `narrow` took from its paths stays taken."""
+        fields = {**self.__dict__, **changes}
+        parts = fields.pop("_parts")
+        changed = Sandbox(**fields)
+        if parts and changes.keys() & {"filesystem", *_PATH_FIELDS}:
+            parts = (*parts, changed)
+        return _with_parts(changed, parts)
+
+
+def _with_parts(sandbox: Sandbox, parts: tuple[Sandbox, ...]) -> Sandbox:
+    sandbox.__dict__["_parts"] = parts
+    return sandbox
+
+
+def path_parts(sandbox: Sandbox) -> tuple[Sandbox, ...]:
+    """The sandboxes whose path rules must all allow a path."""
+    return sandbox._parts or (sandbox,)
+
+
+def _restricts_paths(part: Sandbox) -> bool:
+    return part.filesystem != "danger-full-access" or bool(part.deny_write or part.deny_read)
+
+
+def confines(sandbox: Sandbox) -> bool:
+    """Whether `sandbox` restricts files, the network or the environment in any way."""
+    return bool(
+        sandbox.denied & (Caps.FS_READ | Caps.FS_WRITE | Caps.NETWORK | Caps.ENV_READ)
+        or sandbox.network != "allow-all"
+        or "*" not in sandbox.pass_env
+        or any(map(_restricts_paths, path_parts(sandbox)))
+    )
+
+
+def network_mode(sandbox: Sandbox) -> str:
+    """The network mode in force, once the `network` capability is taken into account."""
+    return "deny" if Caps.NETWORK in sandbox.denied else sandbox.network
+
+
+def passes(sandbox: Sandbox, name: str) -> bool:
+    """Whether `pass_env` covers the variable, or the whole pattern, `name`."""
+    return any(
+        name.startswith(entry[:-1]) if entry.endswith("*") else name == entry
+        for entry in sandbox.pass_env
+    )
+
+
+def capability_denial(cap: Caps, name: str) -> Denial:
+    """The denial for calling `name` without the single capability `cap`."""
+    remedy = f"Take '{cap}' out of --sandbox, or out of the denied setting"
+    return Denial("capability", "call", name, f"the '{cap}' capability is denied", remedy)
+
+
+def widen(sandbox: Sandbox, grant: Grant) -> Sandbox:
+    """`sandbox` with one more path or host allowed. Only the host or an approval calls this."""
+    if grant.field == "allow_hosts":
+        if sandbox.network == "allow-all":
+            return sandbox
+        # An allowlist beside `deny` is unused, and approving one host must not wake it.
+        hosts = sandbox.allow_hosts if sandbox.network == "allowlist" else ()
+        return sandbox.replace(network="allowlist", allow_hosts=(*hosts, grant.value))
+    plain = _with_parts(sandbox.replace(), ())
+    widened = plain.replace(**{grant.field: (*getattr(sandbox, grant.field), grant.value)})
+    return _with_parts(widened, tuple(widen(part, grant) for part in sandbox._parts))
+
+
+def _mode(field: str, value: str, modes: tuple[str, ...]) -> str:
+    if value not in modes:
+        hint = did_you_mean(str(value), modes)
+        raise SettingsError(f"{field} must be one of {', '.join(modes)}, not {value!r}.{hint}")
+    return value
+
+
+def _strings(field: str, values: Paths) -> tuple[str, ...]:
+    if isinstance(values, (str, bytes, os.PathLike)) or not hasattr(values, "__iter__"):
+        raise SettingsError(f"{field} must be a list, such as [{values!r}]")
+    texts = [os.fspath(value) if isinstance(value, os.PathLike) else value for value in values]
+    for text in texts:
+        if not isinstance(text, str) or not text or "\0" in text:
+            raise SettingsError(f"{field} takes text that is not empty, not {text!r}")
+    return tuple(dict.fromkeys(texts))
+
+
+def _paths(field: str, values: Paths) -> tuple[str, ...]:
+    paths = _strings(field, values)
+    for path in paths:
+        if "*" in path or "?" in path:
+            raise SettingsError(
+                f"{field}: patterns such as {path!r} cannot be enforced. Name the file, or its "
+                "folder: a rule on a folder covers everything in it"
+            )
+        if path.startswith("$") or (path.startswith("~") and path.partition("/")[0] != "~"):
+            raise SettingsError(
+                f"{field}: {path!r} is not expanded. Write the full path, or start it with ~/ or ./"
+            )
+    return paths
+
+
+def _variables(values: Iterable[str]) -> tuple[str, ...]:
+    names = _strings("pass_env", values)
+    for name in names:
+        if "=" in name or "*" in name[:-1] or "?" in name:
+            raise SettingsError(
+                f"pass_env takes a variable's name, or a prefix and a final *, not {name!r}"
+            )
+    return names
+
+
+def _hosts(values: Iterable[str]) -> tuple[str, ...]:
+    entries = _strings("allow_hosts", values)
+    if not entries:
+        return ()
+    from ringfence.policy.hosts import normalize_entry
+
+    return tuple(dict.fromkeys(map(normalize_entry, entries)))
+
+
+def _common_hosts(one: Sandbox, other: Sandbox) -> tuple[str, ...]:
+    if "deny" in (one.network, other.network):
+        return ()
+    if "allow-all" in (one.network, other.network):
+        return other.allow_hosts if one.network == "allow-all" else one.allow_hosts
+    from ringfence.policy.hosts import intersect_entries
+
+    return intersect_entries(one.allow_hosts, other.allow_hosts)

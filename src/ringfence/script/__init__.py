@@ -1,0 +1,1 @@
+"""Embedded languages whose every effect needs a capability."""

@@ -1,0 +1,79 @@
+"""Scratch places for every test: no test sees the real home folder or the real settings."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import git
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def scratch():
+    """A folder that the default policy does not make writable, unlike `tmp_path` under /tmp."""
+    folder = Path(tempfile.mkdtemp(prefix="ringfence-test-", dir="/var/tmp")).resolve()
+    yield folder
+    for parent, names, _ in os.walk(folder):
+        for name in names:
+            if not os.path.islink(path := os.path.join(parent, name)):
+                os.chmod(path, 0o700)
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _away_from_home():
+    """Fixtures that outlive one test get a scratch home folder too."""
+    with (
+        tempfile.TemporaryDirectory(prefix="ringfence-test-", dir="/var/tmp") as folder,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for name in list(os.environ):
+            if name.startswith(("XDG_", "GIT_", "RINGFENCE_")) or name.lower().endswith("_proxy"):
+                patch.delenv(name)
+        patch.delenv("TMPDIR", raising=False)
+        patch.setenv("HOME", folder)
+        for role in ("AUTHOR", "COMMITTER"):
+            patch.setenv(f"GIT_{role}_NAME", "Test")
+            patch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def home(_away_from_home, scratch, monkeypatch):
+    """An empty home folder, set as HOME."""
+    folder = scratch / "home"
+    folder.mkdir()
+    monkeypatch.setenv("HOME", str(folder))
+    return folder
+
+
+@pytest.fixture
+def workspace(scratch):
+    """A git repository with one commit."""
+    folder = scratch / "workspace"
+    folder.mkdir()
+    git(folder, "init", "-q", "-b", "main")
+    (folder / "README").write_text("hello\n")
+    git(folder, "add", "README")
+    git(folder, "commit", "-qm", "Start")
+    return folder
+
+
+@pytest.fixture
+def outside(scratch):
+    """A folder that the default policy lets a command read but not write."""
+    folder = scratch / "outside"
+    folder.mkdir()
+    return folder
