@@ -1,0 +1,246 @@
+"""Lays defaults, the user's file, the project's, overrides and flags one over another."""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+
+from ringfence.files.state import user_settings_file
+from ringfence.policy.errors import SettingsError
+from ringfence.policy.sandbox import Sandbox
+from ringfence.policy.text import shell_word, visible
+from ringfence.policy.value import Value
+from ringfence.settings.keys import DEFAULTS, KEYS, check, nested
+from ringfence.settings.keys import from_keywords as from_keywords
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from ringfence.settings.keys import Values
+    from ringfence.settings.trust import Untrusted
+
+    Stamp = tuple[int, ...]
+
+_NOTHING: Mapping[str, object] = {}
+_ABSENT = ()
+
+
+class Settings(Value):
+    """The settings in force.
+
+    `values` and `sources` have an entry for each name in `KEYS`. A source is default, user,
+    project, file, override or flag, or several of them joined by `+`. `files` are those read.
+    """
+
+    sandbox: Sandbox
+    approval: str
+    approval_timeout: float
+    backend: str | None
+    values: Values
+    sources: dict[str, str]
+    files: tuple[str, ...]
+    notices: tuple[str, ...]
+    untrusted: Untrusted | None
+
+    def as_dict(self) -> dict[str, object]:
+        """The values as JSON data under their setting names, and `sources` in the same shape."""
+        return {**nested(self.values), "sources": nested(self.sources)}
+
+
+def project_settings_file(workspace: str) -> str:
+    return os.path.join(workspace, ".pi", "settings.json")
+
+
+def load(
+    workspace: str,
+    *,
+    file: str | None = None,
+    overrides: Mapping[str, object] = _NOTHING,
+    flags: Mapping[str, object] = _NOTHING,
+) -> Settings:
+    """The settings for `workspace`. `file` stands in for both settings files, and is trusted."""
+    return Loader(workspace, file=file, overrides=overrides, flags=flags).current()
+
+
+def apply(sandbox: Sandbox, values: Mapping[str, object]) -> Sandbox:
+    """`sandbox` with settings replaced. Those that are no part of a `Sandbox` are passed over."""
+    return _applied(sandbox, check(values))
+
+
+def _applied(sandbox: Sandbox, values: Values) -> Sandbox:
+    fields, bounds = {}, {}
+    for name, value in values.items():
+        key = KEYS[name]
+        if key.is_limit:
+            bounds[key.field] = value
+        elif key.field in Sandbox._fields:
+            fields[key.field] = value
+    return sandbox.replace(limits=sandbox.limits.replace(**bounds), **fields)
+
+
+class Loader:
+    """Loads settings again and again, for a few `stat` calls while no file has changed."""
+
+    def __init__(
+        self,
+        workspace: str,
+        *,
+        file: str | None = None,
+        overrides: Mapping[str, object] = _NOTHING,
+        flags: Mapping[str, object] = _NOTHING,
+    ) -> None:
+        self.workspace = os.path.abspath(workspace)
+        self.file = None if file is None else os.path.abspath(os.path.expanduser(file))
+        self.overrides = check(overrides)
+        self.flags = check(flags)
+        self._user_file = user_settings_file()
+        self._cached: tuple[Settings, dict[str, Stamp | None]] | None = None
+
+    def overridden(self, changes: Mapping[str, object]) -> Loader:
+        """A loader with further overrides."""
+        overrides = {**self.overrides, **check(changes)}
+        return Loader(self.workspace, file=self.file, overrides=overrides, flags=self.flags)
+
+    def current(self) -> Settings:
+        """The settings as they are now: the very same object for as long as they are equal."""
+        cached = self._cached
+        if cached and all(old is not None and old == _stamp(p) for p, old in cached[1].items()):
+            return cached[0]
+        stack = _Stack()
+        if self.file is None:
+            stack.lay(stack.read(self._user_file), "user")
+            self._lay_project(stack)
+        else:
+            self._lay_named(stack, self.file)
+        stack.lay(self.overrides, "override")
+        stack.add(self.flags, "flag")
+        settings = stack.settings()
+        if cached and cached[0] == settings:
+            settings = cached[0]
+        self._cached = (settings, stack.stamps)
+        return settings
+
+    def _lay_named(self, stack: _Stack, path: str) -> None:
+        values = stack.read(path)
+        if not stack.files:
+            raise SettingsError(f"the settings file {visible(path)} does not exist")
+        if not values and not stack.notices and path != os.devnull:
+            stack.notices.append(f'{visible(path)} sets nothing under "sandbox"; defaults apply')
+        stack.lay(values, "file")
+
+    def _lay_project(self, stack: _Stack) -> None:
+        path = project_settings_file(self.workspace)
+        project = stack.read(path)
+        if not project:
+            return
+        from ringfence.settings import loosening, trust
+
+        # An unused allowlist needs no trust, but a flag or an override may put it to use.
+        wanted = {**stack.values, **project}
+        above = {**self.overrides, **self.flags}
+        in_use = "allowlist" in (wanted["networkMode"], above.get("networkMode"))
+        held = loosening.held_back(project, stack.values, self.workspace, list_in_use=in_use)
+        if held:
+            stack.watch(trust.record_path(self.workspace))
+        if not held or trust.is_trusted(self.workspace, project):
+            stack.lay(project, "project")
+            return
+        stack.lay({name: project[name] for name in project if name not in held}, "project")
+        for name, value in held.items():
+            stack.blend(name, value, "project")
+        changes = tuple(loosening.explain(name, project[name], held[name]) for name in held)
+        stack.untrusted = trust.Untrusted(self.workspace, path, changes, project)
+        stack.notices.append(
+            f"{visible(path)} would loosen {', '.join(held)}, so the stricter values hold. "
+            f"Review and trust it with: ringfence trust --workspace {shell_word(self.workspace)}"
+        )
+
+
+class _Stack:
+    """The layers laid so far, and the files that they came from."""
+
+    def __init__(self) -> None:
+        self.values = dict(DEFAULTS)
+        self.sources = dict.fromkeys(DEFAULTS, "default")
+        self.stamps: dict[str, Stamp | None] = {}
+        self.files: list[str] = []
+        self.notices: list[str] = []
+        self.untrusted: Untrusted | None = None
+
+    def watch(self, path: str) -> Stamp | None:
+        """Note the state of `path`. Done before reading, so that no change falls in between."""
+        self.stamps[path] = _stamp(path)
+        return self.stamps[path]
+
+    def read(self, path: str) -> Values:
+        if self.watch(path) == _ABSENT:
+            return {}
+        from ringfence.settings import document
+
+        found = document.read(path)
+        if found is None:
+            return {}
+        self.files.append(path)
+        self.notices += found.notices
+        return found.values
+
+    def lay(self, values: Values, source: str) -> None:
+        self.values.update(values)
+        self.sources.update(dict.fromkeys(values, source))
+
+    def blend(self, name: str, value: object, source: str) -> None:
+        """Set a value that comes in part from `source` and in part from the layers below."""
+        if value != self.values[name]:
+            below = f"{self.sources[name]}+" if self.values[name] else ""
+            self.lay({name: value}, below + source)
+
+    def add(self, values: Values, source: str) -> None:
+        """Lay `values`, with their lists added to those below."""
+        if values.get("networkAllowlist") and "networkMode" not in values:
+            if self.values["networkMode"] != "allowlist":
+                self.values["networkAllowlist"] = ()  # unused so far, and not to be woken
+            self.lay({"networkMode": "allowlist"}, source)
+        for name, value in values.items():
+            if KEYS[name].is_list:
+                self.blend(name, tuple(dict.fromkeys((*self.values[name], *value))), source)
+            elif name == "denied":
+                self.blend(name, self.values[name] | value, source)
+            else:
+                self.lay({name: value}, source)
+
+    def settings(self) -> Settings:
+        values = self.values
+        return Settings(
+            _applied(Sandbox(), values),
+            values["approvalPolicy"],
+            values["approvalTimeoutSeconds"],
+            values["backend"],
+            values,
+            self.sources,
+            tuple(self.files),
+            tuple(self.notices),
+            self.untrusted,
+        )
+
+
+def _stamp(path: str) -> Stamp | None:
+    """Something that changes whenever the file does, or None if only reading it can tell."""
+    try:
+        status = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return _ABSENT
+    except OSError:
+        return None
+    if stat.S_ISLNK(status.st_mode):
+        try:
+            status = os.stat(path)
+        except OSError:
+            return None
+    # File times move in ticks, so a second change within one tick would leave no trace.
+    changed = status.st_ctime_ns
+    tick = 20_000_000 if changed % 1_000_000_000 else 2_000_000_000
+    if abs(time.time_ns() - changed) < tick:
+        return None
+    return (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, changed)

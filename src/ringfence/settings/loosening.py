@@ -1,0 +1,94 @@
+"""Which of a project's values would loosen the user's own settings, and what holds instead."""
+
+from __future__ import annotations
+
+import os
+
+from ringfence.policy.sandbox import Sandbox, passes
+from ringfence.settings.keys import KEYS, describe
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ringfence.settings.keys import Values
+
+    Entries = tuple[str, ...]
+
+
+def held_back(project: Values, user: Values, workspace: str, *, list_in_use: bool = True) -> Values:
+    """The stricter value for each of `project`'s that allows more or asks less than `user`'s.
+
+    `user` is complete. `list_in_use` is whether anything turns the network allowlist on.
+    """
+    held = {}
+    for name, wanted in project.items():
+        if name == "networkAllowlist":
+            narrows_all = (user["networkMode"], project.get("networkMode")) == _ALL_TO_LIST
+            if narrows_all or not list_in_use:
+                continue
+        stricter = _stricter(name, wanted, user[name], workspace)
+        if stricter != wanted:
+            held[name] = stricter
+    return held
+
+
+_ALL_TO_LIST = ("allow-all", "allowlist")
+
+
+def _stricter(name: str, wanted: Any, own: Any, workspace: str) -> object:
+    """`wanted` itself if it loosens nothing, else what both it and `own` allow."""
+    key = KEYS[name]
+    if name in ("filesystemMode", "networkMode"):
+        return min(wanted, own, key=key.choices.index)
+    if name == "approvalPolicy":
+        # `never` asks least, but it is also the one policy with no way out of the sandbox.
+        return own if own == "never" else min(wanted, own, key=key.choices.index)
+    if name == "approvalTimeoutSeconds":
+        return wanted  # long or short, only an answer allows anything
+    if name == "networkAllowlist":
+        return _common_hosts(wanted, own)
+    if name in ("allowWrite", "allowRead"):
+        # Not even a path below an allowed one: being more specific, it would beat a denial.
+        allowed = {_spelling(path, workspace) for path in own}
+        return tuple(path for path in wanted if _spelling(path, workspace) in allowed)
+    if name in ("denyWrite", "denyRead"):
+        kept = {_spelling(path, workspace) for path in wanted}
+        return (*wanted, *(path for path in own if _spelling(path, workspace) not in kept))
+    if name == "passEnv":
+        ours, theirs = Sandbox(pass_env=own), Sandbox(pass_env=wanted)
+        covered = all(passes(ours, entry) for entry in wanted)
+        return wanted if covered else theirs.narrow(ours).pass_env
+    if name == "denied":
+        return wanted | own
+    if key.is_limit:
+        return min((bound for bound in (wanted, own) if bound is not None), default=None)
+    return own
+
+
+def _common_hosts(wanted: Entries, own: Entries) -> Entries:
+    if not wanted or not own:
+        return ()
+    from ringfence.policy.hosts import intersect_entries
+
+    listed = set(own)
+    if all(entry in listed or entry in intersect_entries((entry,), own) for entry in wanted):
+        return wanted
+    return intersect_entries(wanted, own)
+
+
+def _spelling(path: str, workspace: str) -> tuple[str, ...]:
+    """Equal for two ways to write one path. `..` stays: a link may come before it."""
+    whole = os.path.join(workspace, os.path.expanduser(path))
+    return tuple(part for part in whole.split("/") if part not in ("", "."))
+
+
+def explain(name: str, wanted: Any, held: Any) -> str:
+    """One line on what trust would change."""
+    if name in ("denyWrite", "denyRead"):
+        return f"{name}: drops {describe(name, [path for path in held if path not in wanted])}"
+    if name == "denied":
+        return f"{name}: drops {held & ~wanted}"
+    if KEYS[name].is_list:
+        return f"{name}: adds {describe(name, [entry for entry in wanted if entry not in held])}"
+    return f"{name}: {describe(name, wanted)}, in place of {describe(name, held)}"
