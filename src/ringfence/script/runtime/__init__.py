@@ -1,0 +1,1 @@
+"""What every script language shares: rights, natives, limits, the journal and effects."""

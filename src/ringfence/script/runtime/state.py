@@ -1,0 +1,274 @@
+"""`Runtime`: all that one interpreter knows at the moment of a call.
+
+Natives read their rights from here each time, and never keep them. So a block confines whatever
+it calls just by replacing a few fields, and puts them back when it ends.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from _thread import RLock, _local
+
+from ringfence.policy.caps import Caps
+from ringfence.policy.errors import LimitExceeded
+from ringfence.script.runtime import stack
+from ringfence.script.runtime.errors import GuestError, ScriptExit
+from ringfence.script.runtime.meter import Meter
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from functools import partial
+    from random import Random
+    from typing import Any, NoReturn, Protocol, TextIO, TypeVar
+
+    from ringfence.policy.sandbox import Sandbox
+    from ringfence.script.runtime.journal import Journal
+    from ringfence.script.runtime.native import Native
+
+    T = TypeVar("T")
+
+    class Block(Protocol):
+        """What the runtime asks of the innermost block."""
+
+        def refuse(self, needs: Caps, name: str) -> None:
+            """Raise `PermissionDenied` if it is a block that withholds `needs`."""
+
+    # Given a native's name, the error for calling it, or None if it may be called.
+    Bar = Callable[[str], Exception | None]
+else:
+    from _functools import partial  # functools itself is slow to import
+
+# The type of a native as guest code holds it. Its `native` attribute is the declaration.
+BoundNative = partial
+
+
+class _Thread(_local):
+    runtime: Runtime | None = None
+
+
+_thread = _Thread()
+
+
+def spend(steps: int, size: int = 0) -> None:
+    """`Runtime.charge`, for code that works on values alone and has no runtime at hand."""
+    rt = _thread.runtime
+    if rt is not None and rt.meter is not None:
+        rt.charge(steps, size)
+
+
+class Runtime:
+    """One interpreter's rights, limits, streams and environment."""
+
+    not_guest_data = True
+    __slots__ = (
+        "_bound",
+        "_lock",
+        "allowed_paths",
+        "argv",
+        "barred",
+        "block",
+        "clock",
+        "journal",
+        "meter",
+        "on_bar",
+        "policies",
+        "rng",
+        "roots",
+        "sandbox",
+        "state",
+        "stderr",
+        "stdin",
+        "stdout",
+        "unjailed_shell",
+        "variables",
+    )
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        # What a block replaces.
+        self.sandbox = sandbox
+        self.block: Block | None = None
+        self.barred: Bar | None = None
+        self.meter: Meter | None = None
+        self.journal: Journal | None = None
+        self.stdin: TextIO | None = None  # None stands for the process's own, as it is then
+        self.stdout: TextIO | None = None
+        self.stderr: TextIO | None = None
+        self.clock: Callable[[], float] = time.time
+        self.rng: Random | None = None
+        # What the host chose.
+        self.allowed_paths: tuple[str, ...] | None = None
+        self.unjailed_shell = False
+        self.argv: list[str] | None = None
+        self.policies: dict[str, Any] = {}
+        # What scripts and natives keep.
+        self.variables: dict[str, str] = {}
+        self.state: dict[object, Any] = {}
+        self.roots: list[object] = [self.variables, self.state]
+        self.on_bar: Callable[[], None] | None = None
+        self._bound: dict[Native, partial[Any]] = {}
+        self._lock = RLock()
+
+    def run(self, body: Callable[[], T]) -> T:
+        """Run `body` as guest code. Every way in from the host passes through here."""
+        with self._lock:
+            outer = _thread.runtime
+            if outer is self:
+                return body()
+            limits, parent = self.sandbox.limits, self.meter
+            if parent is None and (
+                limits.timeout or limits.steps or limits.memory or limits.output
+            ):
+                self.meter = Meter(self, limits)
+            if outer is None:
+                stack.reserve()
+            _thread.runtime = self
+            try:
+                return body()
+            finally:
+                _thread.runtime = outer
+                self.meter = parent
+                if outer is None:
+                    stack.release()
+
+    def can_catch(self, error: BaseException) -> bool:
+        """Whether a guest's handler, at the present level of blocks, may see `error`."""
+        if isinstance(error, ScriptExit) or not isinstance(error, Exception):
+            return False
+        if self.meter is not None and self.meter.tripped is not None:
+            if isinstance(error, LimitExceeded):
+                return False
+            self.meter.poll()
+        return True
+
+    # Rights
+
+    def require(self, needs: Caps, name: str) -> None:
+        """Raise `PermissionDenied` unless the function `name` may use `needs` now."""
+        if self.sandbox.denied & needs:
+            if self.block is not None:
+                self.block.refuse(needs, name)
+            self.sandbox.check(needs, name)
+
+    def bind(self, native: Native) -> partial[Any]:
+        """`native` as a guest value of this interpreter."""
+        bound = self._bound.get(native)
+        if bound is None:
+            bound = self._bound[native] = partial(native.function)
+            self._aim(bound, native)
+        return bound
+
+    def bar(self, barred: Bar | None) -> None:
+        """Put in force a rule on which natives may be called at all, whoever holds them."""
+        if barred is not self.barred:
+            self.barred = barred
+            for native, bound in self._bound.items():
+                self._aim(bound, native)
+            if self.on_bar is not None:
+                self.on_bar()
+
+    def _aim(self, bound: partial[Any], native: Native) -> None:
+        # Changing the object in place reaches every alias, and costs other calls nothing.
+        target: tuple[Callable[..., Any], tuple[object, ...]]
+        if self.barred is not None and (error := self.barred(native.name)) is not None:
+            target = _refuse, (error,)
+        elif native.needs:
+            target = _gate, (self, native)
+        else:
+            target = native.function, (self,)
+        bound.__setstate__((*target, None, {"native": native}))  # type: ignore[attr-defined]
+
+    # Limits
+
+    def charge(self, steps: int = 0, size: int = 0) -> None:
+        """Pay beforehand for `steps` of work and `size` bytes of new data."""
+        meter = self.meter
+        if meter is not None:
+            if size:
+                meter.allocate(size)
+            meter.step(steps)
+
+    def time_left(self) -> float | None:
+        """Seconds until the nearest deadline, or None."""
+        return None if self.meter is None else self.meter.time_left()
+
+    def check_limits(self) -> None:
+        """Raise `LimitExceeded` if a limit is reached. Call it after a wait."""
+        if self.meter is not None:
+            self.meter.poll()
+
+    def sleep(self, seconds: float) -> None:
+        """Wait, or refuse at once if the wait would pass the deadline."""
+        if self.meter is not None:
+            self.meter.expect(seconds)
+        time.sleep(max(seconds, 0))
+
+    # Streams
+
+    def write(self, text: str) -> None:
+        """Write to the script's standard output."""
+        self._write(self.stdout or sys.stdout, text)
+
+    def write_error(self, text: str) -> None:
+        """Write to the script's standard error."""
+        self._write(self.stderr or sys.stderr, text)
+
+    def _write(self, stream: TextIO, text: str) -> None:
+        meter = self.meter
+        size = 0
+        if meter is not None:
+            size = len(text) if text.isascii() else len(text.encode(errors="replace"))
+            if size > (room := meter.output_left()):
+                text = text.encode(errors="replace")[: max(int(room), 0)].decode(errors="ignore")
+        try:
+            stream.write(text)
+        except BrokenPipeError:
+            raise ScriptExit(141) from None  # as if by SIGPIPE: the reader has gone
+        except (OSError, ValueError) as error:
+            raise GuestError(f"cannot write output: {error}", "io") from None
+        if meter is not None:
+            meter.wrote(size)
+
+    def input(self) -> TextIO:
+        """The script's standard input."""
+        return self.stdin or sys.stdin
+
+    # The environment, chance and the natives' own state
+
+    def environment(self) -> dict[str, str]:
+        """The variables that the policy shows, with those that the script set."""
+        from ringfence.policy.environment import visible_environment
+
+        visible = visible_environment(self.sandbox, os.environ)
+        return visible if Caps.ENV_READ in self.sandbox.denied else visible | self.variables
+
+    def set_variable(self, name: str, value: str) -> None:
+        """Set a variable for this interpreter and its children alone."""
+        if self.journal is not None:
+            self.journal.item(self.variables, name)
+        self.variables[name] = value
+
+    def store(self, key: object, value: object) -> None:
+        """Set `state[key]`, in a way that the end of a block undoes."""
+        if self.journal is not None:
+            self.journal.item(self.state, key)
+        self.state[key] = value
+
+    def random(self) -> Random:
+        """The generator behind every random choice."""
+        if self.rng is None:
+            from random import Random
+
+            self.rng = Random()
+        return self.rng
+
+
+def _gate(rt: Runtime, native: Native, *args: object) -> object:
+    rt.require(native.needs, native.name)
+    return native.function(rt, *args)
+
+
+def _refuse(error: Exception, *args: object) -> NoReturn:
+    raise error.with_traceback(None)

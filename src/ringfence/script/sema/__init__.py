@@ -1,0 +1,1 @@
+"""Sema, a Lisp: read, analysed and compiled to Python syntax trees."""

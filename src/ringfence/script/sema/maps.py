@@ -1,0 +1,212 @@
+"""Maps and hashmaps, and the equality and order of values that their keys rest on."""
+
+from __future__ import annotations
+
+from ringfence.script.runtime.state import spend
+from ringfence.script.sema.values import Chain, Char, Keyword, Record, Symbol, Vector
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any, Self
+
+# The types whose Python equality is Sema's, even against each other. Not bool or float, since
+# Python has 1 == 1.0 == True.
+PLAIN_KEYS = frozenset({int, str, Keyword, Symbol, Char, type(None)})
+# Up to this size, copying a dict is quicker than updating a persistent map.
+_SMALL = 32
+_BYTES_PER_ENTRY = 64
+
+
+class Key:
+    """Any other value, made fit to be a key of a Python dict."""
+
+    __slots__ = ("_hash", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self._hash = _hash(value)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Key and (self.value is other.value or equal(self.value, other.value))
+
+
+def key_of(value: Any) -> Any:
+    """What stands for `value` in a Python dict or set."""
+    return value if type(value) in PLAIN_KEYS else Key(value)
+
+
+class Map:
+    """A sorted map. `data` maps `key_of(key)` to the value, and must never be changed."""
+
+    __slots__ = ("_entries", "data")
+    type_name = "map"
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+        self._entries: tuple[tuple[Any, Any], ...] | None = None
+
+    @classmethod
+    def of(cls, pairs: Iterable[tuple[Any, Any]]) -> Self:
+        return cls({key if type(key) in PLAIN_KEYS else Key(key): value for key, value in pairs})
+
+    @classmethod
+    def with_keywords(cls, fields: dict[str, Any]) -> Self:
+        """The map whose keys are the keywords with these names."""
+        return cls({Keyword(name): value for name, value in fields.items()})
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __contains__(self, key: Any) -> bool:
+        return (key if type(key) in PLAIN_KEYS else Key(key)) in self.data
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self.data.get(key if type(key) in PLAIN_KEYS else Key(key), default)
+
+    def set(self, key: Any, value: Any) -> Self:
+        """A copy with one more entry, in nearly constant time."""
+        if type(key) not in PLAIN_KEYS:
+            key = Key(key)
+        data = self.data
+        if type(data) is dict:
+            if len(data) < _SMALL:
+                data = data.copy()
+                data[key] = value
+                return type(self)(data)
+            data = self._persistent()
+        return type(self)(data.set(key, value))
+
+    def remove(self, key: Any) -> Self:
+        """A copy without `key`."""
+        key = key_of(key)
+        if key not in self.data:
+            return self
+        if len(self.data) > _SMALL:
+            return type(self)(self._persistent().delete(key))
+        data = dict(self.data.items())
+        del data[key]
+        return type(self)(data)
+
+    def entries(self) -> tuple[tuple[Any, Any], ...]:
+        """The keys and values, in key order. As it stands, this is a Sema list of lists."""
+        if self._entries is None:
+            data = self.data
+            spend(len(data), _BYTES_PER_ENTRY * len(data))
+            kinds = set(map(type, data))
+            if kinds == {str} or kinds == {int}:
+                self._entries = tuple([(key, data[key]) for key in sorted(data)])
+            else:
+                pairs = [(k.value if type(k) is Key else k, v) for k, v in data.items()]
+                self._entries = tuple(sorted(pairs, key=lambda pair: sort_key(pair[0])))
+        return self._entries
+
+    def _persistent(self) -> Any:
+        if type(self.data) is dict:
+            import immutables
+
+            spend(len(self.data), _BYTES_PER_ENTRY * len(self.data))
+            self.data = immutables.Map(self.data)
+        return self.data
+
+
+class HashMap(Map):
+    """A hashmap. It differs from a map in type alone."""
+
+    __slots__ = ()
+    type_name = "hashmap"
+
+
+MAPS = (Map, HashMap)
+_ATOMS = PLAIN_KEYS | {bool, bytes}
+_ABSENT = object()
+
+
+def equal(one: Any, other: Any) -> bool:
+    """Sema's `equal?`."""
+    kind = type(one)
+    if kind in _ATOMS:
+        return kind is type(other) and one == other
+    if kind is Chain or type(other) is Chain:
+        if kind not in (tuple, Chain) or type(other) not in (tuple, Chain):
+            return False
+    elif kind is not type(other):
+        return False
+    if kind is float:
+        return one.hex() == other.hex()  # type: ignore[no-any-return]
+    if kind is Record:
+        return one.tag == other.tag and equal(one.fields, other.fields)
+    if kind is tuple or kind is Vector or kind is Chain:
+        if len(one) != len(other):
+            return False
+        spend(len(one))
+        for mine, theirs in zip(one, other, strict=True):  # noqa: SIM110 - one frame for each level
+            if not equal(mine, theirs):
+                return False
+        return True
+    if kind is Map or kind is HashMap:
+        if len(one) != len(other):
+            return False
+        spend(len(one))
+        for key, mine in one.data.items():
+            if not equal(mine, other.data.get(key, _ABSENT)):
+                return False
+        return True
+    return False
+
+
+def _hash(value: Any) -> int:
+    kind = type(value)
+    if kind is float:
+        return hash(value) if value == value else 0
+    if kind is tuple or kind is Vector or kind is Chain:
+        spend(len(value))
+        return hash(tuple([hash(x) if type(x) in _ATOMS else _hash(x) for x in value]))
+    if kind is Record:
+        return hash((value.tag, _hash(value.fields)))
+    if kind is Map or kind is HashMap:
+        spend(len(value))
+        return hash(sum([hash((key, _hash(each))) for key, each in value.data.items()]))
+    return hash(value)
+
+
+_RANKS: dict[type, int] = {
+    type(None): 0,
+    bool: 1,
+    int: 2,
+    float: 3,
+    Char: 4,
+    str: 5,
+    Symbol: 6,
+    Keyword: 7,
+    tuple: 8,
+    Chain: 8,
+    Vector: 9,
+    Map: 10,
+    HashMap: 11,
+    Record: 12,
+    bytes: 13,
+}
+
+
+def sort_key(value: Any) -> tuple[Any, ...]:
+    """A Python value that sorts as `value` does in Sema. NaN follows every other float."""
+    kind = type(value)
+    rank = _RANKS.get(kind, len(_RANKS))
+    if kind is int or kind is str or kind is bool or kind is bytes:
+        return rank, value
+    if kind is Keyword or kind is Symbol or kind is Char:
+        return rank, value.name
+    if kind is float:
+        return (rank, 0, value, str(value)[0] != "-") if value == value else (rank, 1)
+    if kind is tuple or kind is Vector or kind is Chain:
+        spend(len(value), 64 * len(value))
+        return rank, *[sort_key(item) for item in value]
+    if kind is Map or kind is HashMap:
+        return rank, sort_key(value.entries())
+    if kind is Record:
+        return rank, value.tag, sort_key(value.fields)
+    return (rank,)
