@@ -1,0 +1,188 @@
+"""What an approver is asked, in finished words, and what it may answer."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+from ringfence.policy.denial import Denial, Grant, grant_of, is_sensitive
+from ringfence.policy.errors import RingfenceError
+from ringfence.policy.text import shell_word, visible
+from ringfence.policy.value import Value
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Sequence
+
+    Command = str | Sequence[str]
+
+
+class Answer(Enum):
+    """An approver's reply. Only `UNSANDBOXED` ever lifts the sandbox."""
+
+    DENY = "deny"
+    ALLOW = "allow"
+    ALLOW_FOR_SESSION = "allow-for-session"
+    UNSANDBOXED = "unsandboxed"
+
+
+class Unanswered(RingfenceError):
+    """Raised by an approver that could get no answer. The message is the reason for refusal."""
+
+
+_LABELS = {
+    "retry": {
+        Answer.ALLOW: "Allow just this, once, and retry in the sandbox",
+        Answer.ALLOW_FOR_SESSION: "Allow just this for the session, and retry in the sandbox",
+        Answer.UNSANDBOXED: "Retry without the sandbox",
+    },
+    "escalation": {Answer.UNSANDBOXED: "Run it without the sandbox"},
+    "untrusted": {
+        Answer.ALLOW: "Run it in the sandbox",
+        Answer.ALLOW_FOR_SESSION: "Run it in the sandbox, and allow this command for the session",
+    },
+    "write": {
+        Answer.ALLOW: "Allow this change",
+        Answer.ALLOW_FOR_SESSION: "Allow changes to this file for the session",
+    },
+    "no-backend": {Answer.UNSANDBOXED: "Run commands without a sandbox for this session"},
+}
+_UNCONFINED = "Without the sandbox it can read, change and send whatever you can."
+
+
+class Request(Value):
+    """A question for an approver.
+
+    `kind` is retry, escalation, untrusted, write or no-backend. `subject` is the whole command,
+    or the file's real path, as it is. `text` is the prompt, safe to show. `choices` are the
+    answers on offer, and `grants` is exactly what `ALLOW` would add to the policy.
+    """
+
+    kind: str
+    tool: str
+    subject: str
+    text: str
+    choices: tuple[Answer, ...]
+    timeout: float
+    denials: tuple[Denial, ...] = ()
+    grants: tuple[Grant, ...] = ()
+    _is_over: Callable[[], bool] | None = None
+
+    @property
+    def title(self) -> str:
+        """The first line of `text`."""
+        return self.text.partition("\n")[0]
+
+    @property
+    def is_open(self) -> bool:
+        """False once an answer would come too late, so that a dialog can close itself."""
+        return not (self._is_over and self._is_over())
+
+    def label(self, answer: Answer) -> str:
+        """What to call one of `choices` in a menu."""
+        return "Refuse" if answer is Answer.DENY else _LABELS[self.kind][answer]
+
+    def as_dict(self) -> dict[str, object]:
+        """The request as JSON data."""
+        return {
+            "kind": self.kind,
+            "tool": self.tool,
+            "subject": self.subject,
+            "title": self.title,
+            "text": self.text,
+            "choices": [{"answer": each.value, "label": self.label(each)} for each in self.choices],
+            "timeout": self.timeout,
+            "denials": [denial.as_dict() for denial in self.denials],
+            "grants": [grant.flag for grant in self.grants],
+        }
+
+
+def retry_request(
+    tool: str,
+    command: Command,
+    denials: Iterable[Denial],
+    timeout: float,
+    *,
+    unsandboxed: bool = True,
+) -> Request:
+    """Ask whether to run again a command that `denials` seem to have stopped."""
+    denials = tuple(denials)
+    grants = _grants(denials)
+    choices = [Answer.ALLOW, Answer.ALLOW_FOR_SESSION] if grants else []
+    if unsandboxed:
+        choices.append(Answer.UNSANDBOXED)
+    request = _about_command(
+        "retry",
+        tool,
+        command,
+        timeout,
+        "The sandbox blocked this command. Retry it?",
+        *_explain(denials),
+        "A retry runs the command again from the start, repeating whatever it has done so far.",
+    )
+    return request.replace(choices=(*choices, Answer.DENY), denials=denials, grants=grants)
+
+
+def escalation_request(tool: str, command: Command, timeout: float) -> Request:
+    title = "Run this command without the sandbox?"
+    return _about_command("escalation", tool, command, timeout, title, _UNCONFINED)
+
+
+def untrusted_request(tool: str, command: Command, timeout: float) -> Request:
+    why = "It is not known to be safe. If allowed, it still runs in the sandbox."
+    return _about_command("untrusted", tool, command, timeout, "Run this command?", why)
+
+
+def no_backend_request(tool: str, command: Command, reason: str, timeout: float) -> Request:
+    return _about_command(
+        "no-backend",
+        tool,
+        command,
+        timeout,
+        "No sandbox works here. Run this command, and all later ones, without one?",
+        *map(visible, reason.splitlines()),
+        _UNCONFINED,
+        "The answer holds for the session. The read, edit and write tools stay restricted.",
+    )
+
+
+def write_request(tool: str, denial: Denial, timeout: float) -> Request:
+    """Ask whether the `tool` edit or write may change the file that `denial` names."""
+    title = f"Let the {visible(tool)} tool change a file that the policy forbids?"
+    text = "\n".join([title, "", f"    {visible(denial.target)}", "", *_explain([denial])])
+    grants = _grants([denial])
+    choices = (*(_LABELS["write"] if grants else ()), Answer.DENY)
+    return Request("write", tool, denial.target, text, choices, timeout, (denial,), grants)
+
+
+def _about_command(
+    kind: str, tool: str, command: Command, timeout: float, title: str, *notes: str
+) -> Request:
+    subject = command if isinstance(command, str) else " ".join(map(shell_word, command))
+    lines = [visible(line) for line in subject.split("\n")]
+    if len(lines) == 1:
+        shown = [f"  $ {lines[0]}"]
+    else:
+        # Numbers keep a line from passing for our own words, and show that some scrolled away.
+        shown = [f"{number:>3} | {line}" for number, line in enumerate(lines, 1)]
+    text = "\n".join([title, "", *shown, "", *notes])
+    return Request(kind, tool, subject, text, (*_LABELS[kind], Answer.DENY), timeout)
+
+
+def _grants(denials: Iterable[Denial]) -> tuple[Grant, ...]:
+    return tuple(dict.fromkeys(filter(None, map(grant_of, denials))))
+
+
+def _explain(denials: Sequence[Denial]) -> list[str]:
+    lines = []
+    for denial in denials:
+        note = f" ({denial.note})" if denial.note else ""
+        lines.append(f"Blocked: {denial.operation} {denial.target}: {denial.rule}{note}")
+        if denial.evidence == "inferred":
+            lines.append("  This was only inferred from the command's output, which can mislead.")
+        if is_sensitive(denial):
+            lines.append(
+                "  WARNING: this path is protected or hidden. Access to it can expose "
+                "credentials, or run code outside the sandbox."
+            )
+    lines.extend(f"Grant:   {grant.flag}" for grant in _grants(denials))
+    return [visible(line) for line in lines]
