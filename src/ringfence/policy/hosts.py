@@ -1,0 +1,301 @@
+"""Allowlist entries, and the one decision on whether a host may be reached.
+
+A *host* here is canonical: a lower-case ASCII name with no final dot, a dotted quad, or an IPv6
+address without brackets. A *pattern* is a host or `*.` and a name. An *entry* is a pattern and an
+optional port, as `normalize_entry` spells it.
+"""
+
+from __future__ import annotations
+
+from _socket import AF_INET, AF_INET6, inet_ntop, inet_pton
+
+from ringfence.policy.caps import Caps
+from ringfence.policy.denial import Denial, Grant, with_grant
+from ringfence.policy.errors import SettingsError
+from ringfence.policy.sandbox import Sandbox, capability_denial, network_mode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    Index = dict[str, set[int | None]]
+
+# Three spellings of one place. Inside a jail they cannot be told apart, so each covers the others.
+LOCALHOST = ("localhost", "127.0.0.1", "::1")
+
+_LONGEST_TEXT = 1024
+_NAME_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789-_.")
+_UNSPECIFIED = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_EVERYTHING = "it would allow everything. For that, use --net allow-all"
+
+# Our own table, since the standard library's differs between patch releases.
+_PRIVATE = (
+    ("0.0.0.0", 8),
+    ("10.0.0.0", 8),
+    ("100.64.0.0", 10),
+    ("127.0.0.0", 8),
+    ("168.63.129.16", 32),  # Azure's service for its guests
+    ("169.254.0.0", 16),
+    ("172.16.0.0", 12),
+    ("192.0.0.0", 24),
+    ("192.0.2.0", 24),
+    ("192.168.0.0", 16),
+    ("198.18.0.0", 15),
+    ("198.51.100.0", 24),
+    ("203.0.113.0", 24),
+    ("224.0.0.0", 3),
+    ("2001::", 32),
+    ("2001:db8::", 32),
+)
+
+
+def host_denial(sandbox: Sandbox, host: str, port: int | None = None) -> Denial | None:
+    """Why `sandbox` forbids connecting to `host`, or with no `port` looking it up; else None."""
+    mode = network_mode(sandbox)
+    if mode == "allow-all":
+        return None
+    operation = "resolve" if port is None else "connect"
+    try:
+        host = canonical_host(host)
+    except ValueError as error:
+        return Denial("network", operation, host[:255], str(error), "Check how it is spelled")
+    target = join_entry(host, port)
+    if Caps.NETWORK in sandbox.denied:
+        lacking = capability_denial(Caps.NETWORK, target)
+        return lacking.replace(kind="network", operation=operation)
+    if mode == "deny":
+        return _grantable(operation, target, "the network is off (deny)")
+    ports = allowed_ports(sandbox.allow_hosts, host)
+    if not ports:
+        return _grantable(operation, target, "not on the allowlist")
+    if port is None or port in ports or None in ports:
+        return None
+    return _grantable(operation, target, "the allowlist has this host for other ports only")
+
+
+def address_denial(sandbox: Sandbox, name: str, address: str, port: int) -> Denial | None:
+    """Why the allowed `name` may not be dialled at `address`, which it resolved to; else None."""
+    denial = host_denial(sandbox, address, port) if is_private(address) else None
+    return denial and denial.replace(
+        rule=f"{name} resolves to this local or private address, which is not on the allowlist"
+    )
+
+
+def _grantable(operation: str, target: str, rule: str) -> Denial:
+    return with_grant(Denial("network", operation, target, rule, ""), Grant("allow_hosts", target))
+
+
+def covers(entries: Iterable[str], entry: str) -> bool:
+    """Whether `entries` allow all that `entry` does. All of them are normalized."""
+    return _covered(_index(entries), *split_entry(entry))
+
+
+def allowed_ports(entries: Iterable[str], host: str) -> set[int | None]:
+    """The ports on which `entries` allow `host`. None among them stands for every port."""
+    patterns = set(_patterns_over(host))
+    return {port for pattern, port in map(split_entry, entries) if pattern in patterns}
+
+
+def intersect_entries(one: Iterable[str], other: Iterable[str]) -> tuple[str, ...]:
+    """The entries that allow exactly what both lists allow."""
+    one, other = tuple(one), tuple(other)
+    sides = ((one, _index(other)), (other, _index(one)))
+    common = [entry for entry in one if _covered(sides[0][1], *split_entry(entry))]
+    kept = _index(common)
+    # Patterns nest or are disjoint, so an overlap is always the narrower pattern of one side, on
+    # a port that both allow.
+    for entries, opposite in sides:
+        for pattern, port in map(split_entry, entries):
+            if _covered(opposite, pattern, port):
+                shared = [port]
+            else:
+                shared = [] if port else sorted(_ports(opposite, pattern), key=lambda p: p or 0)
+            for each in shared:
+                if not _covered(kept, pattern, each):
+                    kept.setdefault(pattern, set()).add(each)
+                    common.append(join_entry(pattern, each))
+    return tuple(common)
+
+
+def _index(entries: Iterable[str]) -> Index:
+    index: Index = {}
+    for pattern, port in map(split_entry, entries):
+        index.setdefault(pattern, set()).add(port)
+    return index
+
+
+def _ports(index: Index, pattern: str) -> set[int | None]:
+    return {port for wider in _patterns_over(pattern) for port in index.get(wider, ())}
+
+
+def _covered(index: Index, pattern: str, port: int | None) -> bool:
+    return any(not index.get(w, set()).isdisjoint((port, None)) for w in _patterns_over(pattern))
+
+
+def _patterns_over(pattern: str) -> Iterator[str]:
+    """Every pattern that matches all that `pattern` does."""
+    yield from LOCALHOST if pattern in LOCALHOST else (pattern,)
+    if not is_address(pattern):
+        while pattern := pattern.partition(".")[2]:
+            yield f"*.{pattern}"
+
+
+def split_entry(entry: str) -> tuple[str, int | None]:
+    """The pattern and the port of a normalized entry."""
+    pattern, colon, port = entry.rpartition(":")
+    if not colon or entry[-1] == "]":
+        return entry.strip("[]"), None
+    return pattern.strip("[]"), int(port)
+
+
+def join_entry(pattern: str, port: int | None) -> str:
+    """The entry for `pattern` and `port`, which is also how a URL spells them."""
+    shown = f"[{pattern}]" if ":" in pattern else pattern
+    return shown if port is None else f"{shown}:{port}"
+
+
+def normalize_entry(text: str) -> str:
+    """The one spelling of an allowlist entry, as a person might type or paste it."""
+    try:
+        if len(text) > _LONGEST_TEXT:
+            raise ValueError("it is too long for a host name")
+        pattern, port = _split_port(_authority_of(text.strip()))
+        if pattern in ("*", "*.", "*.*", *_UNSPECIFIED):
+            raise ValueError(_EVERYTHING)
+        name = pattern.removeprefix("*.")
+        if "*" in name or "?" in name:
+            raise ValueError("a wildcard must be the whole first label, as in *.example.com")
+        if name.startswith("."):
+            raise ValueError(f"for every name under a domain, write *{name}")
+        host = canonical_host(_to_ascii(name))
+        if name == pattern:
+            return join_entry(host, port)
+        if is_address(host):
+            raise ValueError("a wildcard cannot stand before an address")
+        return join_entry(f"*.{host}", port)
+    except ValueError as error:
+        raise SettingsError(f"cannot allow the host {text[:100]!r}: {error}") from None
+
+
+def _authority_of(text: str) -> str:
+    scheme, separator, rest = text.partition("://")
+    if separator and not (scheme.isascii() and scheme.replace("+", "").isalnum()):
+        raise ValueError("it is not a host name or a URL")
+    authority, _, path = (rest if separator else text).partition("/")
+    if "@" in authority:
+        raise ValueError("a user name cannot be enforced. Give the host alone")
+    if any(char == "," or char.isspace() for char in authority):
+        raise ValueError("an entry is one host. Give each host separately")
+    if path.isdigit() and is_address(authority):
+        raise ValueError("ranges are not supported. List each address")
+    if path or "#" in authority or (separator and "?" in authority):
+        whole = authority.partition("?")[0].partition("#")[0]
+        raise ValueError(f"a path cannot be enforced. To allow the whole host, write {whole!r}")
+    return authority
+
+
+def _to_ascii(name: str) -> str:
+    if name.isascii():
+        return name
+    import idna
+
+    try:
+        return idna.encode(name, uts46=True).decode()
+    except UnicodeError as error:
+        raise ValueError(f"it is not a valid international name ({error})") from None
+
+
+def parse_authority(text: str) -> tuple[str, int | None]:
+    """The canonical host and the port in `host[:port]` from a client. Raises ValueError."""
+    host, port = _split_port(text)
+    return canonical_host(host), port
+
+
+def _split_port(text: str) -> tuple[str, int | None]:
+    if text.startswith("["):
+        host, bracket, rest = text[1:].partition("]")
+        if not bracket or ":" not in host or rest[:1] not in ("", ":"):
+            raise ValueError("brackets must hold an IPv6 address, as in [2001:db8::1]:443")
+        colon, port = rest[:1], rest[1:]
+    elif text.count(":") > 1:
+        return text, None
+    else:
+        host, colon, port = text.partition(":")
+    if not colon:
+        return host, None
+    if not (port.isascii() and port.isdigit() and len(port) <= 5 and 0 < int(port) < 65536):
+        raise ValueError("a port is a number from 1 to 65535. Leave it out for every port")
+    return host, int(port)
+
+
+def canonical_host(text: str) -> str:
+    """The canonical form of an ASCII name or an address. Raises ValueError.
+
+    Forms that resolvers read in different ways, such as `127.1` or `0x7f000001`, are refused.
+    """
+    if not text.isascii():
+        raise ValueError("an international name must be in its xn-- form")
+    if ":" in text:
+        return _canonical_address(AF_INET6, text.removeprefix("[").removesuffix("]"))
+    name = text.lower().removesuffix(".")
+    labels = name.split(".")
+    if (
+        len(name) > 253
+        or not _NAME_CHARACTERS.issuperset(name)
+        or not all(0 < len(label) < 64 and label[0] != "-" for label in labels)
+    ):
+        raise ValueError("it is not a valid host name")
+    last = labels[-1]
+    if last.isdigit() or (last.startswith("0x") and not last[2:].strip("0123456789abcdef")):
+        return _canonical_address(AF_INET, name)
+    return name
+
+
+def _canonical_address(family: int, text: str) -> str:
+    try:
+        packed = inet_pton(family, text)
+        if "%" in text or (family == AF_INET and inet_ntop(family, packed) != text):
+            raise ValueError  # some C libraries take a zone, or leading zeros
+    except (OSError, ValueError):
+        example = "192.0.2.1" if family == AF_INET else "[2001:db8::1]"
+        raise ValueError(f"it is not an address in the usual form, such as {example}") from None
+    if packed.startswith(bytes(10) + b"\xff\xff"):
+        family, packed = AF_INET, packed[12:]
+    address = inet_ntop(family, packed)
+    return _UNSPECIFIED.get(address, address)  # connecting to 0.0.0.0 reaches loopback
+
+
+def is_address(host: str) -> bool:
+    """Whether the canonical `host` is an IP address and not a name."""
+    return ":" in host or host.rpartition(".")[2].isdigit()
+
+
+def is_loopback(host: str) -> bool:
+    """Whether the canonical `host` means the machine that it is used on."""
+    return host in LOCALHOST or (host.startswith("127.") and is_address(host))
+
+
+def is_private(address: str) -> bool:
+    """Whether the canonical `address` is anything but an ordinary address on the internet."""
+    packed = pack_address(address)
+    if len(packed) == 16:
+        if packed.startswith(b"\x00\x64\xff\x9b" + bytes(8)):  # NAT64 carries an IPv4 address
+            packed = packed[12:]
+        elif packed.startswith(b"\x20\x02"):  # and so does 6to4
+            packed = packed[2:6]
+        elif packed[0] >> 5 != 1:
+            return True
+    return any(in_network(packed, pack_address(start), bits) for start, bits in _PRIVATE)
+
+
+def pack_address(address: str) -> bytes:
+    """The 4 or 16 bytes of an address."""
+    return inet_pton(AF_INET6 if ":" in address else AF_INET, address)
+
+
+def in_network(packed: bytes, start: bytes, bits: int) -> bool:
+    """Whether two packed addresses are of one family and share their first `bits` bits."""
+    spare = max(len(start) * 8 - bits, 0)
+    return len(packed) == len(start) and (
+        int.from_bytes(packed) >> spare == int.from_bytes(start) >> spare
+    )
