@@ -34,7 +34,7 @@ _CUTS = ((16384, 1024), (1024, 32), (128, 4))
 _MAX_DEPTH = 4
 _SHORTEST_SECRET = 8
 _ENVIRONMENTS = ("env", "environ", "environment")
-_OWN_FIELDS = ("version", "time", "session", "workspace", "event")
+OWN_FIELDS = ("version", "time", "session", "workspace", "event")
 _APPEND = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
@@ -86,7 +86,7 @@ class AuditLog:
             f'{{"version":{FORMAT_VERSION},"time":"{moment}.{nanoseconds // 1_000_000:03}Z",'
             f'{self._origin},"event":{_quote(event)}'
         )
-        for name in _OWN_FIELDS:
+        for name in OWN_FIELDS:
             if name in fields:
                 fields[f"{name}_"] = fields.pop(name)
         for longest, most in _CUTS:

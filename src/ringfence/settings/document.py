@@ -26,6 +26,7 @@ _MARKS = (
     (b"\xff\xfe", "utf-16-le"),
     (b"\xfe\xff", "utf-16-be"),
 )
+_SHAPES = {"x000": "utf-32-le", "000x": "utf-32-be", "x0x0": "utf-16-le", "0x0x": "utf-16-be"}
 
 
 class Document(Value):
@@ -106,14 +107,8 @@ def _encoding_of(data: bytes) -> str:
     for mark, encoding in _MARKS:
         if data.startswith(mark):
             return encoding
-    # With no mark, the first character tells, for it is ASCII.
-    zeros = tuple(byte == 0 for byte in data[:4])
-    return {
-        (False, True, True, True): "utf-32-le",
-        (True, True, True, False): "utf-32-be",
-        (False, True, False, True): "utf-16-le",
-        (True, False, True, False): "utf-16-be",
-    }.get(zeros, "utf-8")
+    # With no mark, the zero bytes tell, since JSON starts with ASCII characters.
+    return _SHAPES.get("".join("x" if byte else "0" for byte in data[:4]), "utf-8")
 
 
 def _values(text: str, root: jsonc.Node) -> Values:

@@ -164,6 +164,8 @@ def _is_escaped(text: str, quote: int) -> bool:
 def _expected(what: str, text: str, at: int) -> Malformed:
     if at == len(text):
         return Malformed(f"expected {what}, but the file ends", at)
+    if text.startswith("```", at):
+        return Malformed("this is a Markdown fence, not JSON. Remove the ``` lines", at)
     if text[at] in _OTHER_QUOTES:
         return Malformed(f'expected {what}. Only straight double quotes (") will do', at)
     if text.startswith(("<<<<<<<", "=======", ">>>>>>>"), at):

@@ -180,8 +180,9 @@ def _entries(value: Any) -> list[str]:
             raise SettingsError(f"{shown(entry)} is longer than {MAX_ENTRY_LENGTH} characters")
         try:
             os.fsencode(entry)
-        except UnicodeEncodeError:
-            raise SettingsError(f"{shown(entry)} is not valid text") from None
+        except UnicodeEncodeError as error:
+            fix = "" if error.encoding == "utf-8" else " in this locale. Set LC_ALL=C.UTF-8"
+            raise SettingsError(f"{shown(entry)} is not valid text{fix}") from None
     return entries
 
 

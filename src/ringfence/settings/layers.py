@@ -80,6 +80,21 @@ def _applied(sandbox: Sandbox, values: Values) -> Sandbox:
     return sandbox.replace(limits=sandbox.limits.replace(**bounds), **fields)
 
 
+def added(below: Values, values: Values) -> Values:
+    """The changes that `values` make as flags: lists add, and a host turns the allowlist on."""
+    changes = dict(values)
+    if values.get("networkAllowlist") and "networkMode" not in values:
+        changes["networkMode"] = "allowlist"
+        if below["networkMode"] != "allowlist":
+            below = {**below, "networkAllowlist": ()}  # unused so far, and not to be woken
+    for name, value in values.items():
+        if KEYS[name].is_list:
+            changes[name] = tuple(dict.fromkeys((*below[name], *value)))
+        elif name == "denied":
+            changes[name] = below[name] | value
+    return changes
+
+
 class Loader:
     """Loads settings again and again, for a few `stat` calls while no file has changed."""
 
@@ -198,17 +213,11 @@ class _Stack:
 
     def add(self, values: Values, source: str) -> None:
         """Lay `values`, with their lists added to those below."""
-        if values.get("networkAllowlist") and "networkMode" not in values:
-            if self.values["networkMode"] != "allowlist":
-                self.values["networkAllowlist"] = ()  # unused so far, and not to be woken
-            self.lay({"networkMode": "allowlist"}, source)
-        for name, value in values.items():
-            if KEYS[name].is_list:
-                self.blend(name, tuple(dict.fromkeys((*self.values[name], *value))), source)
-            elif name == "denied":
-                self.blend(name, self.values[name] | value, source)
-            else:
+        for name, value in added(self.values, values).items():
+            if name not in values or value == values[name]:
                 self.lay({name: value}, source)
+            else:
+                self.blend(name, value, source)
 
     def settings(self) -> Settings:
         values = self.values

@@ -24,16 +24,13 @@ def held_back(project: Values, user: Values, workspace: str, *, list_in_use: boo
     held = {}
     for name, wanted in project.items():
         if name == "networkAllowlist":
-            narrows_all = (user["networkMode"], project.get("networkMode")) == _ALL_TO_LIST
-            if narrows_all or not list_in_use:
+            modes = (user["networkMode"], project.get("networkMode"))
+            if not list_in_use or modes == ("allow-all", "allowlist"):
                 continue
         stricter = _stricter(name, wanted, user[name], workspace)
         if stricter != wanted:
             held[name] = stricter
     return held
-
-
-_ALL_TO_LIST = ("allow-all", "allowlist")
 
 
 def _stricter(name: str, wanted: Any, own: Any, workspace: str) -> object:
@@ -69,10 +66,9 @@ def _stricter(name: str, wanted: Any, own: Any, workspace: str) -> object:
 def _common_hosts(wanted: Entries, own: Entries) -> Entries:
     if not wanted or not own:
         return ()
-    from ringfence.policy.hosts import intersect_entries
+    from ringfence.policy.hosts import covers, intersect_entries
 
-    listed = set(own)
-    if all(entry in listed or entry in intersect_entries((entry,), own) for entry in wanted):
+    if all(entry in own or covers(own, entry) for entry in wanted):
         return wanted
     return intersect_entries(wanted, own)
 
