@@ -90,7 +90,16 @@ def test_what_is_shown_loads_again_as_the_same_settings(scratch):
     shown = settings.as_dict()
     assert shown.pop("sources")["limits"]["memory"] == "flag"
     again = load(scratch, file=str(write(scratch / "shown.json", shown)))
-    assert again.values == settings.values
+    assert again.values == {**settings.values, "denyWrite": again.files}
+
+
+def test_commands_may_not_write_a_named_file(scratch):
+    named = str(write(scratch / "named.json", {"denyWrite": ["/a"]}))
+    settings = load(scratch, file=named)
+    assert (settings.sandbox.deny_write, settings.sources["denyWrite"]) == (("/a", named), "file")
+    assert load(scratch, file=named, overrides={"denyWrite": []}).sandbox.deny_write == (named,)
+    unconfined = load(scratch, file=named, flags={"filesystemMode": "danger-full-access"})
+    assert unconfined.sandbox.deny_write == ("/a",)
 
 
 def test_python_keywords_and_values():

@@ -11,7 +11,7 @@ from ringfence.policy.errors import SettingsError
 from ringfence.policy.sandbox import Sandbox
 from ringfence.policy.text import shell_word, visible
 from ringfence.policy.value import Value
-from ringfence.settings.keys import DEFAULTS, KEYS, check, nested
+from ringfence.settings.keys import DEFAULTS, KEYS, check, check_one, nested
 from ringfence.settings.keys import from_keywords as from_keywords
 
 TYPE_CHECKING = False
@@ -131,6 +131,11 @@ class Loader:
             self._lay_named(stack, self.file)
         stack.lay(self.overrides, "override")
         stack.add(self.flags, "flag")
+        unconfined = stack.values["filesystemMode"] == "danger-full-access"
+        if self.file not in (None, os.devnull) and not unconfined:
+            # The file is trusted, so a command that could write it would loosen the next one.
+            guard = check_one("denyWrite", [self.file], label="cannot protect the settings file")
+            stack.add({"denyWrite": guard}, "file")
         settings = stack.settings()
         if cached and cached[0] == settings:
             settings = cached[0]
@@ -208,8 +213,8 @@ class _Stack:
     def blend(self, name: str, value: object, source: str) -> None:
         """Set a value that comes in part from `source` and in part from the layers below."""
         if value != self.values[name]:
-            below = f"{self.sources[name]}+" if self.values[name] else ""
-            self.lay({name: value}, below + source)
+            below = self.sources[name].split("+") if self.values[name] else []
+            self.lay({name: value}, "+".join(dict.fromkeys([*below, source])))
 
     def add(self, values: Values, source: str) -> None:
         """Lay `values`, with their lists added to those below."""
