@@ -24,7 +24,7 @@ _WORDS = {"yes": "y", "no": "n"}
 # The command may have left the terminal writing invisibly, in another alphabet, or without
 # wrapping: end any open control string, then reset those.
 _RESET = "\x18\x1b\\\x1b[0m\x0f\x1b(B\x1b[?7h\x1b[?25h"
-_TICK = 0.1
+_TICK = 0.05
 
 
 def terminal_approver(request: Request) -> Answer:

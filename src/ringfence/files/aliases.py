@@ -57,12 +57,13 @@ def hard_link_refusal(
         other = ahead.pop()
         try:
             seen = os.lstat(other)
-            if not rules.forbidding(READ, other) or (same_view and seen.st_dev != found.st_dev):
+            if not rules.forbidding(READ, other):
                 continue
             names = os.listdir(other) if stat.S_ISDIR(seen.st_mode) else []
         except OSError:
             continue  # absent, or closed to this user anyway
-        if seen.st_ino == found.st_ino and stat.S_ISREG(seen.st_mode):
+        same = seen.st_ino == found.st_ino and (seen.st_dev == found.st_dev or not same_view)
+        if same and stat.S_ISREG(seen.st_mode):
             denial = rules.refusal(READ, other)
             return denial and denial.replace(target=path, note=f"a hard link to {other}")
         if (searched := searched + len(names)) > _MAX_SEARCHED:

@@ -36,6 +36,18 @@ def write_all(fd: int, chunks: Iterable[bytes]) -> None:
             rest = rest[os.write(fd, rest) :]
 
 
+def append(fd: int, data: bytes) -> None:
+    """Add all of `data` or, on a full disk, none of it."""
+    done = os.write(fd, data)
+    if done < len(data):
+        start = os.lseek(fd, 0, os.SEEK_CUR) - done
+        try:
+            write_all(fd, [data[done:]])
+        except OSError:
+            os.ftruncate(fd, start)
+            raise
+
+
 def replace(
     spot: Spot, chunks: Iterable[bytes], mode: int | None = None, *, if_unchanged: bool = False
 ) -> None:

@@ -31,6 +31,8 @@ def apply_edits(text: str, edits: list[tuple[str, str]], replace_all: bool) -> t
     places: list[tuple[int, int, str, int]] = []
     for number, (old, new) in enumerate(edits, 1):
         what = "the text to replace" + (f" in edit {number}" if len(edits) > 1 else "")
+        if "\r" in text and "\n" not in text:  # lines end in a lone CR
+            old, new = (part.replace("\n", "\r") for part in (old, new))
         if "\r" in old and old in text:  # the caller is speaking of the line ends themselves
             starts = _find(text, old, what, replace_all)
             places.extend((start, start + len(old), new, number) for start in starts)

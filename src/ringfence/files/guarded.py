@@ -159,7 +159,7 @@ class GuardedFiles:
                 if self._is_shared(opened):
                     self._unshare(spot, data, None)
                 else:
-                    _append(fd, data)
+                    atomic.append(fd, data)
             finally:
                 os.close(fd)
             return spot.path
@@ -406,16 +406,6 @@ def _open_file(spot: Spot, operation: str, flags: int) -> tuple[int, os.stat_res
         raise
     spot.found = opened
     return fd, opened
-
-
-def _append(fd: int, data: bytes) -> None:
-    """Add all of `data` or, on a full disk, none of it."""
-    size = os.fstat(fd).st_size
-    try:
-        atomic.write_all(fd, [data])
-    except OSError:
-        os.ftruncate(fd, size)
-        raise
 
 
 def _empty(name: str, parent: int, depth: int) -> None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # How soon a cancellation is noticed, and how long an approver then gets to close its dialog.
 _TICK = 0.05
-_GRACE = 1.0
+_GRACE = 0.5
 
 
 class Outcome(Value):
@@ -46,7 +46,6 @@ class Asker:
         self.loop = loop
         self._turn = threading.Lock()
         self._closed = False
-        self._last: _Question | None = None
 
     def ask(
         self,
@@ -89,19 +88,14 @@ class Asker:
             return Outcome(Answer.DENY, "it needs approval, and there is no approver to ask")
         if request.choices == (Answer.DENY,):
             return Outcome(Answer.DENY, "no approval could allow it")
-        if self._last:
-            self._last.done.wait(_GRACE)  # but an approver that hangs must not block all others
-        question = self._last = _Question(self.approver, request, self.loop)
+        question = _Question(self.approver, request, self.loop)
         try:
             while not question.done.wait(min(_TICK, request.timeout)):
                 if stopped() or time.monotonic() > question.deadline:
                     break
-        except KeyboardInterrupt:
-            question.over.set()
-            question.done.wait(_GRACE)  # lets a prompt put the terminal back as it was
-            raise
         finally:
             question.over.set()
+            question.done.wait(_GRACE)  # no longer: one that hangs must not block all others
         return _CANCELLED.replace(asked=True) if stopped() else question.outcome
 
 

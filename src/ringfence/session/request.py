@@ -180,9 +180,7 @@ def _explain(denials: Sequence[Denial]) -> list[str]:
         if denial.evidence == "inferred":
             lines.append("  This was only inferred from the command's output, which can mislead.")
         if is_sensitive(denial):
-            lines.append(
-                "  WARNING: this path is protected or hidden. Access to it can expose "
-                "credentials, or run code outside the sandbox."
-            )
+            lines.append("  WARNING: this path is protected or hidden.")
+            lines.append("  Access to it can expose credentials, or run code outside the sandbox.")
     lines.extend(f"Grant:   {grant.flag}" for grant in _grants(denials))
     return [visible(line) for line in lines]
