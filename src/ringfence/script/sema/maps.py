@@ -151,7 +151,7 @@ def equal(one: Any, other: Any) -> bool:
         if len(one) != len(other):
             return False
         spend(len(one))
-        for key, mine in one.data.items():
+        for key, mine in one.data.items():  # noqa: SIM110 - likewise
             if not equal(mine, other.data.get(key, _ABSENT)):
                 return False
         return True
