@@ -79,7 +79,8 @@ class Spellings:
     """Knows that `.GIT/Hooks` is `.git/hooks` on a filesystem that ignores case."""
 
     def __init__(self, rules: PathRules) -> None:
-        self._guarded = [(_fold(rule.path), rule) for rule in rules if not rule.allow]
+        denying = (rule for rule in rules if not rule.allow and rule.path != "/")
+        self._guarded = [(_fold(rule.path), rule) for rule in denying]
         self._starts = tuple(folded.partition("*")[0] for folded, _ in self._guarded)
 
     def of(self, path: str, moving: bool) -> Iterator[str]:
@@ -88,7 +89,9 @@ class Spellings:
         if not moving and not folded.startswith(self._starts):
             return
         names = path.split("/")
-        for guarded, rule in self._guarded:
+        for prefix, (guarded, rule) in zip(self._starts, self._guarded, strict=True):
+            if not (folded.startswith(prefix) or prefix.startswith(folded)):
+                continue
             theirs = rule.path.split("/")[: len(names)]
             start = "/".join(names[: len(theirs)])
             if is_pattern(rule) and matches(_fold(start), guarded):

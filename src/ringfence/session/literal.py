@@ -22,7 +22,7 @@ _WORD_KINDS = ("command_name", "word", "number", "string", "raw_string", "concat
 # One word that expands to itself: plain characters, a `~` that no shell reads as a home folder,
 # an escaped mark, or quotes with nothing to substitute in them.
 _WORD = re.compile(
-    r"""(?: [\w@%+=:,./^-] | (?<=\w)~ | \\[^\w\t\n] | '[^']*' | "(?:[^"$`\\]|\\[^$`\n])*" )++""",
+    r"""(?: [\w@%+=:,./^-] | (?<=\w)~ | \\[^\w\t\n] | '[^']*' | "(?:[^"$`\\]|\\[^$`\n])*" )+""",
     re.VERBOSE,
 )
 _HARMLESS_REDIRECT = re.compile(rb"(?:[12&]?> ?/dev/null|[12]?>&[12])")
