@@ -1,0 +1,117 @@
+"""`Gate`: the only way out of a jail's network, and the witness of what it refuses.
+
+Under `deny` a gate is one socket and one thread, and is on the start-up path of every command. So
+all that an allowlist needs is imported when there is one.
+"""
+
+from __future__ import annotations
+
+import _socket
+import os
+
+from ringfence.net.clients import RESOLVER, proxy_environment
+from ringfence.net.loop import Loop
+from ringfence.net.watch import Ledger, Watch
+from ringfence.policy.errors import SandboxUnavailable
+from ringfence.policy.sandbox import network_mode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from ringfence.net.dial import Resolve
+    from ringfence.net.listeners import Listeners
+    from ringfence.net.proxy import Proxy
+    from ringfence.policy.denial import Denial
+    from ringfence.policy.sandbox import Sandbox
+
+    # Takes (family, type, protocol) for each socket, and returns descriptors made in the jail.
+    OpenSockets = Callable[[list[tuple[int, int, int]]], list[int]]
+
+
+class Gate:
+    """Serves one network namespace, from threads outside it. Listening once constructed.
+
+    With None as `open_sockets` there is no namespace, and the gate is a proxy on the host's
+    loopback, at `proxy_port`.
+    """
+
+    def __init__(
+        self, sandbox: Sandbox, open_sockets: OpenSockets | None, *, resolve: Resolve | None = None
+    ) -> None:
+        self.proxy_port: int | None = None
+        self._sandbox = sandbox
+        self._own_loopback = open_sockets is not None
+        self._owner = os.getpid()
+        self._ledger = Ledger()
+        self._loop = Loop()
+        self._proxy: Proxy | None = None
+        self._listeners: Listeners | None = None
+        try:
+            if open_sockets:
+                self._start_resolver(open_sockets)
+            if not open_sockets or (network_mode(sandbox) != "deny" and sandbox.allow_hosts):
+                self._start_proxy(open_sockets, resolve)
+            self._loop.start()
+        except BaseException as error:
+            self.close()
+            if isinstance(error, (OSError, RuntimeError)):
+                raise SandboxUnavailable(f"the network gate could not start: {error}") from error
+            raise
+
+    def environment(self) -> dict[str, str]:
+        """What to add to a command's environment, once the host's proxy variables are out."""
+        if self.proxy_port is None:
+            return {}
+        return proxy_environment(self.proxy_port, own_loopback=self._own_loopback)
+
+    def watch(self) -> Watch:
+        """Call this as a command starts, to collect the denials that may be its own."""
+        if self._listeners:
+            self._listeners.follow_host_ports()
+        return Watch(self._ledger)
+
+    def explain_clash(self, text: str) -> Denial | None:
+        """A denial, if a failed command's line and output show that it wanted a port of ours."""
+        return self._listeners.explain_clash(text) if self._listeners else None
+
+    def close(self) -> None:
+        """End every connection, thread and descriptor."""
+        if os.getpid() != self._owner:
+            return  # a fork has none of the threads, and shares its connections with the owner
+        if self._listeners:
+            self._listeners.stop_reporting()
+        self._loop.close()
+        if self._proxy:
+            self._proxy.close()
+
+    def _start_resolver(self, open_sockets: OpenSockets) -> None:
+        kind = (_socket.AF_INET, _socket.SOCK_DGRAM, 0)
+        server = _socket.socket(*kind, open_sockets([kind])[0])
+        os.set_inheritable(server.fileno(), False)
+        self._loop.add(server, lambda: self._answer(server))
+        server.bind(RESOLVER)
+
+    def _answer(self, server: _socket.socket) -> None:
+        query, client = server.recvfrom(512)
+        from ringfence.net.resolver import answer
+
+        if reply := answer(query, self._sandbox, self._address_for, self._ledger.record):
+            server.sendto(reply, client)
+
+    def _address_for(self, name: str) -> str:
+        assert self._listeners, "a name is allowed only where there is an allowlist"
+        return self._listeners.address_for(name)
+
+    def _start_proxy(self, open_sockets: OpenSockets | None, resolve: Resolve | None) -> None:
+        from ringfence.net.listeners import Listeners
+        from ringfence.net.proxy import Proxy
+
+        self._proxy = Proxy(self._sandbox, open_sockets, resolve, self._loop, self._ledger.record)
+        if open_sockets:
+            # These have their ports laid down, so they go before the proxy picks a free one.
+            self._listeners = Listeners(
+                self._sandbox, open_sockets, self._loop, self._proxy, self._ledger.record
+            )
+            self._ledger.catch_up = self._listeners.report_misses
+        self.proxy_port = self._proxy.listen()

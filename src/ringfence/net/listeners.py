@@ -1,0 +1,200 @@
+"""Stand-ins on a jail's loopback for the allowed hosts, which serve clients that use no proxy.
+
+Each allowed name gets an address of its own when it is first looked up, so the address that a
+client connects to says which name it meant. We never listen on every address: that would keep the
+jail's own servers from 127.0.0.1.
+"""
+
+from __future__ import annotations
+
+import errno
+import re
+import socket
+import threading
+from typing import TYPE_CHECKING
+
+from ringfence.net import bounds, namespace
+from ringfence.policy.denial import Denial, Grant, with_grant
+from ringfence.policy.hosts import (
+    LOCALHOST,
+    allowed_ports,
+    host_denial,
+    is_address,
+    is_loopback,
+    join_entry,
+    split_entry,
+)
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+    from ringfence.net.gate import OpenSockets
+    from ringfence.net.loop import Loop
+    from ringfence.net.proxy import Proxy
+    from ringfence.policy.sandbox import Sandbox
+
+USUAL_PORTS = (22, 80, 443)
+_IN_USE = r"(?i)address (already )?in use|EADDRINUSE|port \d+ is (already )?in use"
+# Not part of a word or an address, and not a line number in a traceback.
+_PORT_NUMBER = r"(?<![\w.])(?<!line )\d{1,5}(?!\w|[.:]\d)"
+
+
+class Listeners:
+    """The stand-ins of one gate. They change only under the loop's lock."""
+
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        open_sockets: OpenSockets,
+        loop: Loop,
+        proxy: Proxy,
+        record: Callable[[Denial], None],
+    ) -> None:
+        self._sandbox = sandbox
+        self._open_sockets = open_sockets
+        self._loop = loop
+        self._proxy = proxy
+        self._record = record
+        self._hosts: dict[str, str] = {}  # by the address that stands in for each
+        self._sockets: dict[str, dict[int, socket.socket]] = {}  # by address and port
+        self._names: dict[str, str] = {}  # the address of each name, least recently asked first
+        self._names_seen = 0
+        entries = [split_entry(entry) for entry in sandbox.allow_hosts]
+        self._named_ports = {port for _, port in entries if port}
+        self._local_ports = allowed_ports(sandbox.allow_hosts, "localhost")
+        self._attempts: namespace.Attempts | None = None
+        # Held from reading an attempt until it is recorded, so that none is ever in between.
+        self._reporting = threading.Lock()
+        self._watch_attempts()
+        self._serve_localhost(port for port in self._local_ports if port)
+        for host in dict.fromkeys(host for host, _ in entries):
+            if is_address(host) and host not in LOCALHOST:
+                self._serve_address(host)
+
+    def address_for(self, name: str) -> str:
+        """The address at which the allowed `name` can now be reached."""
+        address = self._names.pop(name, None) or self._unused_address()
+        self._names[name] = address
+        ports = self._ports_of(name)
+        while len(self._names) > 1 and self._name_listeners() + len(ports) > bounds.NAME_LISTENERS:
+            oldest = self._names.pop(next(iter(self._names)))
+            self._serve(oldest, self._hosts[oldest], ())
+            del self._hosts[oldest], self._sockets[oldest]
+        self._serve(address, name, ports)
+        return address
+
+    def follow_host_ports(self) -> None:
+        """Where all of localhost is allowed, stand in for the services that the host has now."""
+        if None in self._local_ports:
+            running = sorted(namespace.listening_ports())[: bounds.HOST_PORTS]
+            with self._loop.lock:
+                self._serve_localhost([*running, *filter(None, self._local_ports)])
+
+    def report_misses(self) -> None:
+        """Record why each connection to a stand-in's address found no listener on its port."""
+        with self._reporting:
+            for address, port in self._attempts.take() if self._attempts else ():
+                host = self._hosts.get(address)
+                if host and port not in self._sockets.get(address, (port,)):
+                    self._record(self._miss(host, port))
+
+    def stop_reporting(self) -> None:
+        """Call this before the loop closes our sockets: other threads read one of them."""
+        self.report_misses()
+        with self._reporting:
+            self._attempts = None
+
+    def explain_clash(self, text: str) -> Denial | None:
+        """See `Gate.explain_clash`."""
+        if not re.search(_IN_USE, text):
+            return None
+        numbers = set(re.findall(_PORT_NUMBER, text))
+        for address, sockets in list(self._sockets.items()):
+            # A command may not bind a low port anyway, and small numbers are everywhere.
+            for port in filter(lambda port: port >= 1024, list(sockets)):
+                if str(port) in numbers and (host := self._hosts.get(address)):
+                    rule = f"the sandbox listens there to stand in for {join_entry(host, port)}"
+                    remedy = "Use another port"
+                    if host != "localhost":
+                        remedy = "Bind the server to 127.0.0.1, or use another port"
+                    return Denial("network", "bind", f"port {port}", rule, remedy, "inferred")
+        return None
+
+    def _miss(self, host: str, port: int) -> Denial:
+        if denial := host_denial(self._sandbox, host, port):
+            return denial
+        target = join_entry(host, port)
+        if port in self._ports_of(host):
+            rule = f"a server in the sandbox has taken port {port} on every address"
+            return Denial("network", "connect", target, rule, "Bind that server to 127.0.0.1")
+        rule = "a client that uses no proxy reaches only ports 22, 80, 443 and those in the list"
+        denial = Denial("network", "connect", target, rule, "")
+        return with_grant(denial, Grant("allow_hosts", target))
+
+    def _watch_attempts(self) -> None:
+        try:
+            self._attempts = namespace.Attempts(self._open_sockets)
+        except OSError:
+            return  # such connections fail all the same, only unexplained
+        self._loop.add(self._attempts.socket, self.report_misses)
+
+    def _serve_localhost(self, ports: Iterable[int]) -> None:
+        ports = set(ports)
+        self._serve("127.0.0.1", "localhost", ports)
+        try:
+            self._serve("::1", "localhost", ports)
+        except OSError:
+            pass  # no IPv6 here, so clients use 127.0.0.1
+
+    def _serve_address(self, address: str) -> None:
+        try:
+            if not is_loopback(address):
+                namespace.route_to_loopback(self._open_sockets, address)
+            self._serve(address, address, self._ports_of(address))
+        except OSError:
+            if ":" not in address:  # with no IPv6 in the jail, the proxy still serves this entry
+                raise
+
+    def _serve(self, address: str, host: str, ports: Iterable[int]) -> None:
+        """Listen at `address` for `host`, on `ports` and no others."""
+        self._hosts[address] = host
+        sockets = self._sockets.setdefault(address, {})
+        ports = set(ports)
+        for port in sockets.keys() - ports:
+            self._loop.remove(sockets.pop(port))
+        missing = ports - sockets.keys()
+        fresh = namespace.open_inside(
+            self._open_sockets, namespace.stream_to(address), len(missing)
+        )
+        try:
+            for port in missing:
+                sock = fresh[-1]
+                if not bounds.has_room_after(sock.fileno()):
+                    raise OSError(errno.EMFILE, "too many open files")
+                try:
+                    namespace.listen(fresh.pop(), address, port)
+                except OSError as error:
+                    if error.errno == errno.EADDRINUSE:
+                        continue  # a server in the jail came first; see `_miss`
+                    raise
+                sockets[port] = sock
+                self._proxy.stand_in(sock, host, port)
+        finally:
+            for sock in fresh:
+                sock.close()
+
+    def _ports_of(self, host: str) -> set[int]:
+        ports = allowed_ports(self._sandbox.allow_hosts, host)
+        return {*USUAL_PORTS, *self._named_ports} if None in ports else set(filter(None, ports))
+
+    def _name_listeners(self) -> int:
+        return sum(len(self._sockets.get(address, ())) or 1 for address in self._names.values())
+
+    def _unused_address(self) -> str:
+        """The next address from 127.128.0.1 up. One comes round again after eight million."""
+        while True:
+            high, low = divmod(self._names_seen, 254)
+            self._names_seen += 1
+            address = f"127.{128 + high // 256 % 127}.{high % 256}.{low + 1}"
+            if address not in self._hosts:
+                return address

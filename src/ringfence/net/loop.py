@@ -1,0 +1,107 @@
+"""The one thread that waits on all of a gate's listening sockets."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _thread
+import os
+import select
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from _socket import socket
+    from collections.abc import Callable
+
+_JOIN_SECONDS = 5
+
+
+class Loop:
+    """Calls a handler whenever its socket can be read. Owns the sockets that it is given."""
+
+    def __init__(self) -> None:
+        # Held while a handler runs, so that another thread never closes a socket under one.
+        self.lock = _thread.RLock()
+        self._handlers: dict[int, tuple[socket, Callable[[], None]]] = {}
+        self._changed = True
+        self._closed = False
+        self._running = _thread.allocate_lock()
+        self._woken, self._waker = os.pipe()
+        os.set_blocking(self._waker, False)
+
+    def start(self) -> None:
+        self._running.acquire()
+        try:
+            _thread.start_new_thread(self._run, ())
+        except RuntimeError:
+            self._running.release()
+            raise
+
+    def add(self, sock: socket, handler: Callable[[], None]) -> None:
+        """From now on call `handler`, which must not block, when `sock` can be read."""
+        with self.lock:
+            if self._closed:
+                sock.close()
+                return
+            sock.setblocking(False)
+            self._handlers[sock.fileno()] = (sock, handler)
+            self._wake()
+
+    def remove(self, sock: socket) -> None:
+        """Forget `sock` and close it."""
+        with self.lock:
+            if self._handlers.pop(sock.fileno(), None):
+                sock.close()
+                self._wake()
+
+    def close(self) -> None:
+        with self.lock:
+            if self._closed:
+                return
+            self._closed = True
+            self._wake()
+        self._running.acquire(timeout=_JOIN_SECONDS)
+        with self.lock:
+            while self._handlers:
+                self._handlers.popitem()[1][0].close()
+            os.close(self._waker)
+            os.close(self._woken)
+
+    def _wake(self) -> None:
+        self._changed = True
+        try:
+            os.write(self._waker, b"!")
+        except BlockingIOError:
+            pass  # the thread has plenty to wake it already
+
+    def _run(self) -> None:
+        # Signals are for the user's threads. Threads started from this one inherit the mask.
+        _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+        try:
+            while True:
+                with self.lock:
+                    if self._closed:
+                        return
+                    if self._changed:
+                        self._changed = False
+                        poll = select.poll()
+                        for descriptor in (self._woken, *self._handlers):
+                            poll.register(descriptor, select.POLLIN)
+                for descriptor, _ in poll.poll():
+                    self._dispatch(descriptor)
+        finally:
+            self._running.release()
+
+    def _dispatch(self, descriptor: int) -> None:
+        with self.lock:
+            if self._closed:
+                return
+            try:
+                if descriptor == self._woken:
+                    os.read(descriptor, 1 << 16)
+                elif descriptor in self._handlers:
+                    self._handlers[descriptor][1]()
+            except OSError:
+                pass  # the client has gone, or there was nothing to read after all
+            except Exception:  # a fault of ours: show it, but keep serving the other sockets
+                sys.excepthook(*sys.exc_info())

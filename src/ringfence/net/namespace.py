@@ -1,0 +1,143 @@
+"""Sockets and routes in a jail's network namespace, made from outside it."""
+
+from __future__ import annotations
+
+import array
+import os
+import socket
+import struct
+from typing import TYPE_CHECKING
+
+from ringfence.policy.hosts import pack_address
+
+if TYPE_CHECKING:
+    from ringfence.net.gate import OpenSockets
+
+_BATCH = 32
+_BACKLOG = 1024
+_IP_FREEBIND = 15
+_SO_ATTACH_FILTER = 26
+
+_RTM_NEWROUTE = 24
+_REQUEST_ACK_REPLACE_CREATE = 0x1 | 0x4 | 0x100 | 0x400
+_TABLE_LOCAL, _PROTOCOL_STATIC, _SCOPE_HOST, _TYPE_LOCAL = 255, 4, 254, 2
+_RTA_DST, _RTA_OIF = 1, 4
+_LOOPBACK_INDEX = 1
+
+# Classic BPF over an IPv4 packet: (operation, jump if true, jump if false, operand).
+_OPENING_PACKETS = (
+    (0x20, 0, 0, 16),  # load the destination
+    (0x15, 5, 0, 0x7F000001),  # 127.0.0.1 is the jail's own business
+    (0xB1, 0, 0, 0),  # find the TCP header
+    (0x50, 0, 0, 13),  # load its flags
+    (0x54, 0, 0, 0x12),  # keep SYN and ACK
+    (0x15, 0, 1, 0x02),  # SYN alone?
+    (0x06, 0, 0, 64),  # then pass the headers
+    (0x06, 0, 0, 0),  # else drop
+)
+
+
+def open_inside(
+    open_sockets: OpenSockets, kind: tuple[int, int, int], count: int = 1
+) -> list[socket.socket]:
+    """`count` new blocking sockets of one family, type and protocol."""
+    sockets: list[socket.socket] = []
+    try:
+        while missing := min(count - len(sockets), _BATCH):
+            sockets += [socket.socket(*kind, fd) for fd in open_sockets([kind] * missing)]
+    except BaseException:
+        for sock in sockets:
+            sock.close()
+        raise
+    for sock in sockets:
+        sock.set_inheritable(False)
+        sock.setblocking(True)
+    return sockets
+
+
+def stream_to(address: str) -> tuple[int, int, int]:
+    """The kind of socket for a TCP connection at `address`."""
+    return (int(socket.AF_INET6 if ":" in address else socket.AF_INET), int(socket.SOCK_STREAM), 0)
+
+
+def listen(sock: socket.socket, address: str, port: int) -> None:
+    """Make `sock` listen, or close it and raise OSError."""
+    try:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if ":" in address:  # a local route is enough to bind to in IPv4 only
+            sock.setsockopt(socket.IPPROTO_IP, _IP_FREEBIND, 1)
+        sock.bind((address, port))
+        sock.listen(_BACKLOG)
+    except OSError:
+        sock.close()
+        raise
+
+
+def route_to_loopback(open_sockets: OpenSockets, address: str) -> None:
+    """Have the namespace deliver to itself whatever is sent to `address`.
+
+    A route and not an interface address: given one address of a family, the C library stops
+    looking names up in the other.
+    """
+    packed = pack_address(address)
+    route = struct.pack(
+        "=8BI",
+        *(stream_to(address)[0], len(packed) * 8, 0, 0),
+        *(_TABLE_LOCAL, _PROTOCOL_STATIC, _SCOPE_HOST, _TYPE_LOCAL, 0),
+    )
+    route += struct.pack("=HH", 4 + len(packed), _RTA_DST) + packed
+    route += struct.pack("=HHI", 8, _RTA_OIF, _LOOPBACK_INDEX)
+    header = struct.pack(
+        "=IHHII", 16 + len(route), _RTM_NEWROUTE, _REQUEST_ACK_REPLACE_CREATE, 1, 0
+    )
+    kind = (int(socket.AF_NETLINK), int(socket.SOCK_RAW), socket.NETLINK_ROUTE)
+    with open_inside(open_sockets, kind)[0] as netlink:
+        netlink.settimeout(5)
+        netlink.send(header + route)
+        (code,) = struct.unpack_from("=i", netlink.recv(4096), 16)
+    if code:
+        raise OSError(-code, os.strerror(-code))
+
+
+class Attempts:
+    """Sees each attempt at an IPv4 connection, even to a port where nothing listens."""
+
+    def __init__(self, open_sockets: OpenSockets) -> None:
+        kind = (int(socket.AF_INET), int(socket.SOCK_RAW), int(socket.IPPROTO_TCP))
+        (self.socket,) = open_inside(open_sockets, kind)
+        code = array.array("B", b"".join(struct.pack("HBBI", *step) for step in _OPENING_PACKETS))
+        program = struct.pack("HP", len(_OPENING_PACKETS), code.buffer_info()[0])
+        try:
+            self.socket.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
+        except OSError:
+            self.socket.close()
+            raise
+
+    def take(self) -> list[tuple[str, int]]:
+        """The address and port of each attempt since the last call."""
+        found = []
+        try:
+            for _ in range(_BACKLOG):
+                packet = self.socket.recv(64, socket.MSG_DONTWAIT)
+                tcp = (packet[0] & 15) * 4
+                port = int.from_bytes(packet[tcp + 2 : tcp + 4])
+                found.append((socket.inet_ntoa(packet[16:20]), port))
+        except OSError:
+            pass  # that was all
+        return found
+
+
+def listening_ports() -> set[int]:
+    """The TCP ports on which something listens in our own namespace, the host's."""
+    ports = set()
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        try:
+            with open(table, "rb") as rows:
+                next(rows, None)
+                for row in rows:
+                    _, local, _, state, _ = row.split(None, 4)
+                    if state == b"0A":
+                        ports.add(int(local.rpartition(b":")[2], 16))
+        except OSError:
+            continue  # no IPv6, or no /proc
+    return ports

@@ -1,0 +1,180 @@
+"""Carries the bytes of one client's connection, with a thread for each direction."""
+
+from __future__ import annotations
+
+import select
+import socket
+import struct
+import threading
+import time
+from collections.abc import Iterator
+
+_SMALL, _LARGE = 1 << 14, 1 << 19
+_LINGER_SECONDS = 1.0
+_QUIET_SECONDS = 1.0
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+
+
+class Relay:
+    """A client, and the server that it is joined to for now.
+
+    One thread owns a relay and carries what the client sends. Any thread may `abort` it.
+    """
+
+    def __init__(self, client: socket.socket) -> None:
+        self.awaits_answer = False
+        self._client = client
+        self._server: socket.socket | None = None
+        self._returner: threading.Thread | None = None
+        self._detaching = False  # the server's end is then not the client's
+        self._dropping = False
+        self._delivering = False
+        self._aborted = False
+        self._asked = False
+        self._done_asking = False
+        self._answers = 0
+        # Keeps a descriptor from being closed, and its number reused, during another's shutdown.
+        self._lock = threading.Lock()
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether nothing has been carried yet, or the client has nothing more to send."""
+        return self._done_asking or not (self._asked or self._answers)
+
+    def receive(self, size: int, seconds: float | None) -> bytes:
+        if seconds is not None:
+            poll = select.poll()  # not a timeout on the socket, which the other thread shares
+            poll.register(self._client, select.POLLIN)
+            if not poll.poll(seconds * 1000):
+                raise TimeoutError
+        return self._client.recv(size)
+
+    def reply(self, data: bytes) -> None:
+        """Send bytes of our own to the client, while no server is attached."""
+        self._client.sendall(data)
+
+    def attach(self, server: socket.socket, greeting: bytes = b"") -> None:
+        """Take `server` over, and carry all that it sends to the client, after `greeting`."""
+        with self._lock:
+            self._server = server
+            if self._aborted:
+                raise ConnectionAbortedError
+        self._detaching = self._dropping = False
+        if greeting:
+            self.reply(greeting)
+        returner = threading.Thread(
+            target=self._return_answers, args=(server,), name="ringfence-relay", daemon=True
+        )
+        returner.start()
+        self._returner = returner
+
+    def send(self, data: bytes) -> None:
+        assert self._server
+        self._asked = self.awaits_answer = True
+        self._server.sendall(data)
+
+    def carry_the_rest(self) -> None:
+        """Copy whatever else the client sends to the server."""
+        assert self._server
+        for data in _pieces(self._client):
+            self._asked = True
+            self._server.sendall(data)
+
+    def detach(self) -> bool:
+        """Part from the server but keep the client. False if that cut an answer short."""
+        whole = True
+        if self._returner:
+            self._detaching = True
+            self._shut(self._server, socket.SHUT_WR)
+            answers = self._answers
+            self._returner.join(_QUIET_SECONDS)
+            quiet = answers == self._answers and not self._delivering
+            whole = quiet or not self._returner.is_alive()
+        self.drop_server()
+        self.awaits_answer = False
+        return whole
+
+    def finish(self) -> None:
+        """Send no more to the server, and wait until the client has all of its answer."""
+        self._done_asking = True
+        self._shut(self._server if self._returner else self._client, socket.SHUT_WR)
+        # Closing with bytes unread sends a reset, which could overtake the answer.
+        deadline = time.monotonic() + _LINGER_SECONDS
+        try:
+            while (left := deadline - time.monotonic()) > 0 and self.receive(_SMALL, left):
+                pass
+        except TimeoutError:
+            pass
+        except OSError:
+            return  # the client has gone, so no answer is worth waiting for
+        if self._returner:
+            self._returner.join()
+
+    def reset(self) -> None:
+        """Let the client see an error and not a clean end, as it would without us."""
+        with self._lock:
+            try:
+                self._client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+            except OSError:
+                pass  # it is closed already
+        self._shut(self._client, socket.SHUT_RD)  # wakes the owner, and sends nothing
+        self._shut(self._server, socket.SHUT_RDWR)
+
+    def abort(self) -> None:
+        """Wake both threads, wherever they wait on a socket."""
+        self._aborted = True
+        self.reset()
+        self._shut(self._client, socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        if self._returner and self._returner.is_alive():
+            self.abort()
+        self.drop_server()
+        with self._lock:
+            self._client.close()
+
+    def drop_server(self) -> None:
+        """Close the server's connection, and pass on nothing more that it says."""
+        if self._returner:
+            self._detaching = self._dropping = True
+            self._shut(self._server, socket.SHUT_RDWR)
+            self._returner.join()
+        with self._lock:
+            if self._server:
+                self._server.close()
+            self._server = self._returner = None
+
+    def _shut(self, sock: socket.socket | None, how: int) -> None:
+        with self._lock:
+            try:
+                if sock:
+                    sock.shutdown(how)
+            except OSError:
+                pass  # the other end was quicker
+
+    def _return_answers(self, server: socket.socket) -> None:
+        try:
+            for data in _pieces(server):
+                if self._dropping:
+                    return
+                self._answers += 1
+                self.awaits_answer = False
+                self._delivering = True
+                self._client.sendall(data)
+                self._delivering = False
+        except OSError:
+            if not self._detaching:
+                self.reset()
+        else:
+            if not self._detaching:
+                self._shut(self._client, socket.SHUT_WR)
+
+
+def _pieces(source: socket.socket) -> Iterator[memoryview]:
+    """All that comes from `source`. Each piece is overwritten by the next."""
+    # Most connections are quiet, and a large buffer for each would add up.
+    buffer = memoryview(bytearray(_SMALL))
+    while size := source.recv_into(buffer):
+        yield buffer[:size]
+        if size == len(buffer) < _LARGE:
+            buffer = memoryview(bytearray(size * 2))

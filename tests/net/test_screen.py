@@ -1,0 +1,165 @@
+"""The checks inside a connection, with the stream cut into pieces in every way."""
+
+import contextlib
+import random
+import ssl
+
+import pytest
+
+from ringfence.net.intake import BadInput, Intake
+from ringfence.net.screen import Screen
+from tests.net.rig import client_hello
+
+
+class Refused(Exception):
+    pass
+
+
+def screen(stream, sizes, *, pass_http2=False):
+    """What the server gets when `stream` arrives in pieces of `sizes()`, and how it ended."""
+    at, sent = 0, bytearray()
+
+    def receive(size, _seconds):
+        nonlocal at
+        piece = stream[at : at + min(size, sizes())]
+        at += len(piece)
+        return piece
+
+    def check(name, _port):
+        if name != "a.test":
+            raise Refused
+
+    try:
+        Screen(Intake(receive), sent.extend, check, pass_http2=pass_http2).run()
+    except (Refused, BadInput, ConnectionAbortedError) as error:
+        return bytes(sent), type(error)
+    return bytes(sent) + stream[at:], None
+
+
+def in_every_way(stream, **options):
+    chance = random.Random(len(stream))
+    smallest = 1 if len(stream) < 10_000 else 997
+    ways = [lambda: 1 << 20, lambda: smallest, lambda: smallest * chance.randint(1, 40)]
+    return [screen(stream, sizes, **options) for sizes in ways]
+
+
+def in_records(hello, size, version=b"\3\1"):
+    pieces = [hello[at : at + size] for at in range(5, len(hello), size)]
+    return b"".join(b"\x16" + version + len(piece).to_bytes(2) + piece for piece in pieces)
+
+
+GOOD, BAD = client_hello("a.test"), client_hello("b.test")
+GET = b"GET / HTTP/1.1\r\nHost: a.test\r\n\r\n"
+OTHER = b"GET / HTTP/1.1\r\nHost: b.test\r\n\r\n"
+POST = b"POST / HTTP/1.1\r\nHost: a.test\r\n"
+CHUNKED = POST + b"Transfer-Encoding: chunked\r\n"
+UPGRADE = b"GET / HTTP/1.1\r\nHost: a.test\r\nUpgrade: websocket\r\n\r\n"
+HTTP2 = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+
+PASSED = {
+    "tls": GOOD + b"\x17\3\3\0\1x",
+    "tls in small records": in_records(GOOD, 3),
+    "tls with no name": client_hello(None),
+    "http": GET * 3,
+    "http after blank lines": b"\r\n\r\n" + GET,
+    "http 1.0": b"GET / HTTP/1.0\r\n\r\n",
+    "a request in a body": POST + b"Content-Length: %d\r\n\r\n" % len(OTHER) + OTHER + GET,
+    "websocket": UPGRADE + b"\x81\x85" + OTHER,
+    "ssh": b"SSH-2.0-OpenSSH_9.2\r\n\0\0\1",
+    "postgres": b"\0\0\0\x08\x04\xd2\x16\x2f",
+    "redis": b"GET key\r\n*1\r\n$4\r\nPING\r\n",
+    "json": b'{"line": "GET / HTTP/1.1"}\n',
+    "no line end": b"ping",
+    "short binary": b"\x16\3",
+    "one long line": b"x" * 500_000,
+}
+BLOCKED = {
+    "tls": (BAD, Refused),
+    "tls in small records": (in_records(BAD, 1), Refused),
+    "tls of an odd version": (in_records(BAD, 999, b"\1\0"), Refused),
+    "tls after an alert": (b"\x15\3\1\0\2\1\x5a" + BAD, BadInput),
+    "tls after an empty record": (b"\x16\3\1\0\0" + BAD, BadInput),
+    "tls too large": (b"\x16\3\1\0\4\1\xff\xff\xff" + BAD, BadInput),
+    "tls after an upgrade": (UPGRADE + BAD, Refused),
+    "http": (OTHER, Refused),
+    "a later request": (GET + GET + OTHER, Refused),
+    "after an upgrade": (UPGRADE + OTHER, Refused),
+    "after garbage": (GET + b"\x80\r\n" + OTHER, BadInput),
+    "after chunks": (CHUNKED + b"\r\n1\r\nx\r\n0\r\n\r\n" + OTHER, Refused),
+    "two lengths": (CHUNKED + b"Content-Length: 99\r\n\r\n" + OTHER, BadInput),
+    "after white space": (b"\n \t\r\n" + OTHER, Refused),
+    "bare line feeds": (OTHER.replace(b"\r", b""), Refused),
+    "odd method": (OTHER.replace(b"GET", b"get-it"), Refused),
+    "odd spacing": (OTHER.replace(b" / HTTP", b"\t/  http"), BadInput),
+    "no version": (OTHER.replace(b" HTTP/1.1", b""), BadInput),
+    "long target": (OTHER.replace(b"/ ", b"/" + b"x" * 100_000 + b" "), BadInput),
+    "long method": (b"X" * 400_000 + OTHER, BadInput),
+    "whole url": (GET.replace(b" / ", b" http://b.test/ "), Refused),
+    "a further tunnel": (b"CONNECT b.test:1 HTTP/1.0\r\nHost: a.test\r\n\r\n", Refused),
+    "two hosts": (POST + b"Host: b.test\r\n\r\n", BadInput),
+    "http2": (HTTP2 + b"b.test", BadInput),
+}
+
+
+@pytest.mark.parametrize("case", PASSED)
+def test_allowed_streams_pass_unchanged(case):
+    assert in_every_way(PASSED[case]) == [(PASSED[case], None)] * 3
+
+
+@pytest.mark.parametrize("case", BLOCKED)
+def test_another_name_never_reaches_the_server_in_a_whole_line(case):
+    stream, error = BLOCKED[case]
+    for sent, ending in in_every_way(stream):
+        assert ending is error
+        assert b"b.test" not in sent.rpartition(b"\n")[0]
+        assert len(sent) < len(stream)
+
+
+def test_http2_passes_where_it_may():
+    assert in_every_way(HTTP2, pass_http2=True) == [(HTTP2, None)] * 3
+
+
+def test_chunks_are_framed_afresh():
+    head = CHUNKED + b"\r\n"
+    sent, _ = screen(head + b"02;x=y\r\nhi\r\n0\r\nHost: b.test\r\nSum: 1\r\n\r\n", lambda: 999)
+    assert sent == head + b"2\r\nhi\r\n0\r\nSum: 1\r\n\r\n"
+
+
+def mutate(stream, chance):
+    data = bytearray(stream)
+    for _ in range(chance.randint(1, 3)):
+        at = chance.randrange(len(data) + 1)
+        data[at : at + chance.choice([0, 1, 1, 1, 4])] = chance.choice(
+            [b"", b" ", b"\n", b"\r", b"\0", b":", b"\xff", chance.randbytes(1)]
+        )
+    return bytes(data)
+
+
+def test_fuzzed_streams_end_cleanly_and_alike_however_they_are_cut():
+    chance = random.Random(3)
+    seeds = [s for s in [*PASSED.values(), *(s for s, _ in BLOCKED.values())] if len(s) < 1000]
+    for _ in range(3000):
+        stream = mutate(chance.choice(seeds), chance)
+        _, whole = screen(stream, lambda: 1 << 20)
+        _, pieces = screen(stream, lambda: chance.randint(1, 30))
+        assert (whole is None) == (pieces is None), stream
+
+
+def test_openssl_finds_no_name_in_a_fuzzed_hello_that_we_passed():
+    seen = []
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.sni_callback = lambda _sock, name, _context: seen.append(name)
+
+    def name_for_openssl(stream):
+        received = ssl.MemoryBIO()
+        received.write(stream)
+        seen.clear()
+        with contextlib.suppress(ssl.SSLError):
+            context.wrap_bio(received, ssl.MemoryBIO(), server_side=True).do_handshake()
+        return seen[0] if seen else None
+
+    assert name_for_openssl(BAD) == "b.test"
+    chance = random.Random(4)
+    for _ in range(2000):
+        sent, _ = screen(mutate(BAD, chance), lambda: 1 << 20)
+        assert name_for_openssl(sent) in (None, "a.test"), sent
