@@ -7,6 +7,8 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ringfence.files.errors import EditError as EditError
+    from ringfence.files.errors import FileError as FileError
     from ringfence.policy.caps import Caps as Caps
     from ringfence.policy.denial import Denial as Denial
     from ringfence.policy.errors import LimitExceeded as LimitExceeded
@@ -18,18 +20,48 @@ if TYPE_CHECKING:
     from ringfence.policy.errors import UsageError as UsageError
     from ringfence.policy.limits import Limits as Limits
     from ringfence.policy.sandbox import Sandbox as Sandbox
+    from ringfence.script.interpreter import Interpreter as Interpreter
+    from ringfence.script.interpreter import InterpreterBuilder as InterpreterBuilder
+    from ringfence.script.runtime.block_policy import SandboxPolicy as SandboxPolicy
+    from ringfence.script.runtime.errors import ScriptExit as ScriptExit
+    from ringfence.script.runtime.proxy import HostProxy as HostProxy
+    from ringfence.script.sema.values import Keyword as Keyword
+    from ringfence.script.sema.values import Symbol as Symbol
+    from ringfence.session.aio import AsyncBackground as AsyncBackground
+    from ringfence.session.aio import AsyncSession as AsyncSession
+    from ringfence.session.background import Background as Background
+    from ringfence.session.request import Answer as Answer
+    from ringfence.session.request import Request as Request
+    from ringfence.session.result import Result as Result
+    from ringfence.session.session import Session as Session
 
 _HOMES = {
+    "Answer": "session.request",
+    "AsyncBackground": "session.aio",
+    "AsyncSession": "session.aio",
+    "Background": "session.background",
     "Caps": "policy.caps",
     "Denial": "policy.denial",
+    "EditError": "files.errors",
+    "FileError": "files.errors",
+    "HostProxy": "script.runtime.proxy",
+    "Interpreter": "script.interpreter",
+    "InterpreterBuilder": "script.interpreter",
+    "Keyword": "script.sema.values",
     "LimitExceeded": "policy.errors",
     "Limits": "policy.limits",
     "PermissionDenied": "policy.errors",
+    "Request": "session.request",
+    "Result": "session.result",
     "RingfenceError": "policy.errors",
     "Sandbox": "policy.sandbox",
+    "SandboxPolicy": "script.runtime.block_policy",
     "SandboxUnavailable": "policy.errors",
     "ScriptError": "policy.errors",
+    "ScriptExit": "script.runtime.errors",
+    "Session": "session.session",
     "SettingsError": "policy.errors",
+    "Symbol": "script.sema.values",
     "UsageError": "policy.errors",
 }
 

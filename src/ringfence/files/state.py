@@ -21,6 +21,11 @@ def state_folder() -> str:
     return os.path.join(base, "ringfence")
 
 
+def set_aside_folder() -> str:
+    """Where things go that a command planted at a protected path."""
+    return os.path.join(state_folder(), "set-aside")
+
+
 def make_state_folder(*names: str) -> str:
     """The state folder, or a folder below it, created for this user alone."""
     path = state_folder()

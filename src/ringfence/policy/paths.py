@@ -80,9 +80,21 @@ class _Table:
 
 
 class PathRules:
-    """A sandbox's rules for one workspace. Every layer must allow a path."""
+    """A sandbox's rules for one workspace. Every layer must allow a path.
 
-    def __init__(self, layers: Iterable[Iterable[Rule]], denied: Caps = Caps.NONE) -> None:
+    `guard_links` are symlinks on the way to a denied path, which must stay where they are.
+    `open_links` lead to an allowed path, and must stay visible.
+    """
+
+    def __init__(
+        self,
+        layers: Iterable[Iterable[Rule]],
+        denied: Caps = Caps.NONE,
+        *,
+        guard_links: Iterable[str] = (),
+        open_links: Iterable[str] = (),
+    ) -> None:
+        self.guard_links, self.open_links = frozenset(guard_links), frozenset(open_links)
         self.layers = tuple(tuple(layer) for layer in layers)
         self.denied = denied
         self._tables = {
@@ -131,4 +143,12 @@ class PathRules:
     def refusal_to_move(self, path: str) -> Denial | None:
         """Why `path` may not be renamed or removed whole: it, or something in it, is guarded."""
         guarded = (rule.path for rule in self if not rule.allow and is_within(rule.path, path))
-        return next(filter(None, (self.refusal(WRITE, each) for each in (path, *guarded))), None)
+        for each in (path, *guarded):
+            if denial := self.refusal(WRITE, each):
+                return denial
+        for link in sorted(self.guard_links):
+            if is_within(link, path):
+                rule = "a symlink that leads to a protected or hidden path"
+                remedy = "Change it outside the sandbox"
+                return Denial("filesystem", WRITE, link, rule, remedy, _sensitive=True)
+        return None

@@ -1,0 +1,112 @@
+"""`ringfence run`: one command in the sandbox, with the manners of `env`."""
+
+from __future__ import annotations
+
+import os
+
+from ringfence.cli import flags
+from ringfence.cli.flags import Flag
+from ringfence.files.workspace import current_folder
+from ringfence.policy.errors import SandboxUnavailable, UsageError
+from ringfence.session.command import from_argv, from_line
+from ringfence.session.configuration import Configuration
+from ringfence.session.engine import Engine
+from ringfence.session.passthrough import Passthrough, write_all
+from ringfence.session.session import Session
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+    from ringfence.session.command import Command
+    from ringfence.session.request import Answer, Request
+    from ringfence.session.result import Result
+
+LINE = Flag("-c", "LINE", "run this shell line")
+FLAGS = (
+    LINE,
+    Flag("--json", "", "print the whole result as one JSON object"),
+    Flag("--trace", "", "report every refused write and connection exactly; slower"),
+    Flag("--draft", "", "run on a copy-on-write view, then apply, discard or keep the changes"),
+)
+
+_USAGE = """\
+usage: ringfence run [flags] -- COMMAND [ARGUMENT...]
+       ringfence run [flags] -c 'SHELL LINE'
+
+Runs a command in the sandbox. The exit status is the command's, 128+N for signal
+N, 124 after a timeout, 125 if ringfence refused or failed, 126 if the program
+cannot be run, and 127 if it was not found.
+"""
+
+
+def main(argv: list[str]) -> int:
+    options, operands = flags.parse(argv, FLAGS)
+    if options["help"]:
+        print(f"{_USAGE}\n{flags.help_text(FLAGS)}")
+        return 0
+    command = command_from(options, operands).replace(trace=options["trace"])
+    streams = Passthrough(capture=options["json"])
+    with open_session(options) as session:
+        command = started_here(command, session)
+        if options["draft"]:
+            from ringfence.cli.draft import run_in_draft
+
+            return run_in_draft(session, command, streams, options["json"])
+        result = session._call("run" if command.line is None else "bash", command, streams)
+    return report(result, streams, options["json"])
+
+
+def command_from(options: Mapping[str, Any], operands: list[str]) -> Command:
+    if options["c"] is None:
+        if not operands:
+            raise UsageError("there is no command to run. Try: ringfence run -- ls -l")
+        return from_argv(operands)
+    if operands:
+        raise UsageError("-c takes the whole shell line as one argument. Put quotes around it")
+    return from_line(options["c"])
+
+
+def started_here(command: Command, session: Session) -> Command:
+    """In the current folder. With none given, a command may start elsewhere if that is hidden."""
+    here = current_folder()
+    rules = session._engine.runner.surveyor.rules(session.sandbox)
+    return command.replace(cwd=here) if rules.can_read(here) else command
+
+
+def open_session(options: Mapping[str, Any]) -> Session:
+    """A session under the parsed policy flags, which asks its questions on the terminal."""
+    workspace, loader = flags.loader_for(options)
+    settings = loader.current()
+    if settings.untrusted and settings.approval != "never" and os.isatty(0) and os.isatty(2):
+        from ringfence.cli.trust import offer
+
+        offer(settings.untrusted)
+    return Session._on(Engine(workspace, Configuration(loader), _ask_on_the_terminal))
+
+
+def _ask_on_the_terminal(request: Request) -> Answer:
+    from ringfence.cli.prompt import terminal_approver
+
+    return terminal_approver(request)
+
+
+def report(result: Result, streams: Passthrough, as_json: bool) -> int:
+    """Print what ringfence has to say of `result`, and return the exit status."""
+    if as_json:
+        import json
+
+        write_all(1, json.dumps(result.as_dict()).encode() + b"\n")
+    elif result.denials or result.notices or result._suspicion:
+        from ringfence.session.report import sandbox_lines
+
+        if lines := sandbox_lines(result):
+            text = "\n" * streams.ends_mid_line + "\n".join(lines) + "\n"
+            try:
+                write_all(2, text.encode(errors="backslashreplace"))
+            except OSError:  # nobody is listening, and the status still says it
+                pass
+    if streams.failure:
+        raise SandboxUnavailable(streams.failure)
+    return result.exit_code

@@ -1,0 +1,161 @@
+"""Looks at the disk and remembers what it saw, so that a change is cheap to notice."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from ringfence.policy.errors import SandboxUnavailable
+from ringfence.policy.paths import parent_of
+from ringfence.policy.text import visible
+from ringfence.policy.value import Value
+
+FOLDER, FILE, LINK, SOCKET, SPECIAL, ABSENT, UNSEEN = (
+    "folder", "file", "link", "socket", "special", "absent", "unseen",
+)  # fmt: skip
+_KINDS = {stat.S_IFDIR: FOLDER, stat.S_IFREG: FILE, stat.S_IFLNK: LINK, stat.S_IFSOCK: SOCKET}
+
+_MOST_LINKS = 40  # the kernel's own limit
+_MOST_ENTRIES = 10_000
+_LARGEST_FILE = 4 << 20
+
+
+class Resolved(Value):
+    """A real path, and the symlinks that led to it."""
+
+    path: str
+    links: tuple[str, ...]
+
+
+class Probe:
+    """One consistent look at the few paths that a policy depends on."""
+
+    def __init__(self) -> None:
+        self._kinds: dict[str, str] = {}
+        self._absent: list[str] = []
+        self._signatures: dict[str, object] = {}
+        self._listings: dict[str, list[str] | None] = {}
+
+    def is_current(self) -> bool:
+        """Whether looking again would give the same answers."""
+        return (
+            not any(os.access(path, os.F_OK, follow_symlinks=False) for path in self._absent)
+            and all(_look(path)[1] == seen for path, seen in self._signatures.items())
+            and all(_list(path) == names for path, names in self._listings.items())
+        )
+
+    def kind(self, path: str) -> str:
+        """What is at the real path `path`. UNSEEN is behind a folder that we cannot search."""
+        if path not in self._kinds:
+            above = FOLDER if path == "/" else self.kind(parent_of(path))
+            if above != FOLDER:
+                self._kinds[path] = UNSEEN if above == UNSEEN else ABSENT
+            else:
+                self._kinds[path], signature = _look(path)
+                if self._kinds[path] == ABSENT:
+                    self._absent.append(path)
+                else:
+                    self._signatures[path] = signature
+        return self._kinds[path]
+
+    def resolve(self, path: str) -> Resolved:
+        """Follow the absolute `path` as the kernel would. What is absent is taken as written."""
+        real, pending = "/", path.split("/")[::-1]
+        links: list[str] = []
+        while pending:
+            name = pending.pop()
+            if name == "..":
+                real = parent_of(real)
+            elif name not in ("", "."):
+                step = f"{real.rstrip('/')}/{name}"
+                if self.kind(step) == LINK and len(links) < _MOST_LINKS:
+                    links.append(step)
+                    target = _read_link(step)
+                    real = "/" if target.startswith("/") else real
+                    pending += target.split("/")[::-1]
+                else:
+                    real = step
+        return Resolved(real, tuple(links))
+
+    def real(self, path: str) -> str:
+        return self.resolve(path).path
+
+    def names(self, folder: str) -> list[str] | None:
+        """What is in `folder`: nothing if there is no such folder, None if it cannot be listed."""
+        real = self.real(folder)
+        if self.kind(real) != FOLDER:
+            return []
+        if real not in self._listings:
+            self._listings[real] = _list(real)
+        return self._listings[real]
+
+    def text(self, path: str) -> str:
+        """The content of a small regular file, or nothing."""
+        real = self.real(path)
+        if self.kind(real) != FILE:
+            return ""
+        try:
+            fd = os.open(real, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            try:
+                data = os.read(fd, min(os.fstat(fd).st_size, _LARGEST_FILE + 1))
+            finally:
+                os.close(fd)
+        except (PermissionError, FileNotFoundError):
+            return ""
+        if len(data) > _LARGEST_FILE:
+            raise SandboxUnavailable(
+                f"{visible(real)} is over {_LARGEST_FILE >> 20} MiB, too large to check for the "
+                "paths that it makes git run. Shorten it"
+            )
+        return os.fsdecode(data.removeprefix(b"\xef\xbb\xbf").partition(b"\0")[0])
+
+
+def _look(path: str) -> tuple[str, object]:
+    try:
+        info = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return ABSENT, None
+    except OSError:
+        return UNSEEN, UNSEEN
+    kind = _KINDS.get(stat.S_IFMT(info.st_mode), SPECIAL)
+    content = None if kind == FOLDER else (info.st_ctime_ns, info.st_size)
+    return kind, (info.st_mode, info.st_dev, info.st_ino, content)
+
+
+def _list(folder: str) -> list[str] | None:
+    names = []
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                # A link is told apart so that a file replaced by one changes the listing.
+                names.append(entry.name + "/" if entry.is_symlink() else entry.name)
+                if len(names) > _MOST_ENTRIES:
+                    return None
+    except (PermissionError, FileNotFoundError, NotADirectoryError):
+        return None
+    return sorted(names)
+
+
+def is_link_name(name: str) -> bool:
+    """Whether a name from `Probe.names` is a symlink's. Such a name ends with a slash."""
+    return name.endswith("/")
+
+
+def _read_link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        raise SandboxUnavailable(f"{visible(path)} changed while it was read. Try again") from None
+
+
+def open_folder(path: str) -> int:
+    """A descriptor for the folder at the real path `path`. Fails if a symlink is on the way."""
+    flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+    fd = os.open("/", flags)
+    for name in filter(None, path.split("/")):
+        try:
+            below = os.open(name, flags, dir_fd=fd)
+        finally:
+            os.close(fd)
+        fd = below
+    return fd

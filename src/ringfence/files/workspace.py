@@ -1,0 +1,49 @@
+"""Finds the workspace: the folder that a sandbox lets commands change."""
+
+from __future__ import annotations
+
+import os
+
+from ringfence.files.state import home_folder
+from ringfence.policy.errors import UsageError
+from ringfence.policy.paths import ancestors, is_within
+from ringfence.policy.text import shell_word, visible
+from ringfence.policy.value import Value
+
+
+class Workspace(Value):
+    """`path` is a real path. `notices` are lines to show the user once."""
+
+    path: str
+    writable: bool = True
+    notices: tuple[str, ...] = ()
+
+
+def find_workspace(named: str | os.PathLike[str] | None = None) -> Workspace:
+    """The folder `named`; else the nearest one upward that holds `.git`; else the current one."""
+    if named is not None:
+        given = os.path.expanduser(named)
+        if not os.path.isdir(given):
+            raise UsageError(
+                f"the workspace {visible(given)} is not a folder. Name one that exists"
+            )
+        return Workspace(os.path.realpath(given))
+    here = current_folder()
+    marked = (each for each in (here, *ancestors(here)) if os.path.lexists(f"{each}/.git"))
+    path = next(marked, here)
+    if not is_within(os.path.realpath(home_folder()), path):
+        return Workspace(path)
+    notice = (
+        f"the workspace would be {visible(path)}, which holds all your files, so it stays "
+        f"read-only. Change to a project's folder, or pass --workspace {shell_word(path)}"
+    )
+    return Workspace(path, writable=False, notices=(notice,))
+
+
+def current_folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError as error:
+        raise UsageError(
+            f"the current folder cannot be used ({error.strerror}). Change to one that exists"
+        ) from None

@@ -1,0 +1,135 @@
+"""What every back end offers: a cell in which one command runs under a policy."""
+
+from __future__ import annotations
+
+from ringfence.policy.errors import SandboxUnavailable
+from ringfence.policy.value import Value
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Protocol
+
+    from ringfence.files.survey import Survey
+    from ringfence.jail.plan import Plan
+    from ringfence.policy.denial import Denial
+    from ringfence.policy.sandbox import Sandbox
+
+    # A folder, and the upper and work folders of the copy-on-write view that replaces it.
+    Overlay = tuple[str, str, str]
+else:
+    Protocol = object
+
+
+class NoBackend(SandboxUnavailable):
+    """The back end does not work on this host at all, whatever the policy."""
+
+
+class Job(Value):
+    """The confinement that one command needs.
+
+    With `own_network` it shares localhost with no other command. Each folder in `private` starts
+    empty and writable, is seen by this command alone, and ends with it. `trace` is a seccomp
+    program whose notifications the caller will answer.
+    """
+
+    sandbox: Sandbox
+    survey: Survey
+    plan: Plan
+    own_network: bool = False
+    private: tuple[str, ...] = ()
+    overlays: tuple[Overlay, ...] = ()
+    trace: bytes = b""
+
+
+class Ending(Value):
+    """How a command ended. `code` is its exit status, or 128 + `signal` if that ended it.
+
+    With `stopped` it has only been suspended. `error` says why the sandbox itself ended it.
+    """
+
+    code: int
+    signal: int = 0
+    stopped: bool = False
+    error: str = ""
+
+
+class Cell(Protocol):
+    """A confinement that is ready for one command. `kill` and `signal` suit any thread."""
+
+    root: int | None
+    """A descriptor of `/` as the command sees it, where that differs from the host's."""
+
+    def environment(self, base: dict[str, str]) -> dict[str, str]:
+        """`base`, with the changes that the command's network needs."""
+        raise NotImplementedError
+
+    def open_terminal(self) -> tuple[int, int]:
+        """A new pseudo-terminal for the command: its master and its slave."""
+        raise NotImplementedError
+
+    def start(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        cwd: str,
+        fds: Sequence[int | None],
+        terminal: int | None = None,
+    ) -> int | None:
+        """Start the command with `fds` as 0, 1, 2 and so on, where None is /dev/null.
+
+        The slave `terminal` becomes its controlling terminal. The caller keeps its descriptors. A
+        program that cannot be run says so on 2 and ends with 126 or 127. Returns the listener for
+        `Job.trace`, if that was given.
+        """
+        raise NotImplementedError
+
+    def fileno(self) -> int:
+        """A descriptor that is readable when `wait` would not block."""
+        raise NotImplementedError
+
+    def wait(self) -> Ending:
+        """The next change of state. Once the command has ended, no descendant is left."""
+        raise NotImplementedError
+
+    def signal(self, number: int) -> None:
+        """Send a signal to the command's process group, or if negative, to all its processes."""
+        raise NotImplementedError
+
+    def kill(self) -> None:
+        """End the command and every descendant."""
+        raise NotImplementedError
+
+    def limit_reached(self) -> str | None:
+        """`memory` or `processes` if the command must be ended for that. Call it regularly."""
+        raise NotImplementedError
+
+    def denials(self) -> tuple[Denial, ...]:
+        """The refusals that were observed so far."""
+        raise NotImplementedError
+
+    def explain(self, output: str) -> Denial | None:
+        """What in a failed command's line and output was this cell's own doing, if anything."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Kill what is left, wait until it is gone, and release everything."""
+        raise NotImplementedError
+
+
+class Backend(Protocol):
+    """One way to make the kernel enforce a policy. Its methods suit any thread."""
+
+    name: str
+
+    def hides(self, sandbox: Sandbox) -> tuple[str, ...]:
+        """Further paths to hide, to make up for what this kernel cannot do."""
+        raise NotImplementedError
+
+    def prepare(self, job: Job) -> Cell:
+        """A cell for `job`. Raises `SandboxUnavailable`, naming what cannot be enforced."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """End every command and release everything."""
+        raise NotImplementedError

@@ -1,0 +1,108 @@
+"""Control groups, where this user may make them: exact limits on a whole process tree."""
+
+from __future__ import annotations
+
+import os
+
+_PREFIX = "ringfence-"
+_MOUNTS = "/sys/fs/cgroup"
+
+# For each controller and version: the file for the limit, and the counter of refusals.
+_FILES = {
+    ("memory", 1): ("memory.limit_in_bytes", "memory.oom_control", "oom_kill"),
+    ("memory", 2): ("memory.max", "memory.events", "oom_kill"),
+    ("pids", 1): ("pids.max", "pids.events", "max"),
+    ("pids", 2): ("pids.max", "pids.events", "max"),
+}
+
+
+def delegated(controller: str) -> tuple[str, int] | None:
+    """The folder in which we may make a group with `controller`, and its cgroup version."""
+    for line in _read("/proc/self/cgroup").splitlines():
+        _, controllers, own = line.split(":", 2)
+        if controller in controllers.split(","):
+            folder = f"{_MOUNTS}/{controller}{own}"
+            return (folder, 1) if os.access(folder, os.W_OK) else None
+        if not controllers:
+            # A group with processes in it cannot give controllers to children, so an ordinary
+            # user's goes beside our own. Root can write anywhere, which is not a delegation.
+            own = os.path.normpath(_MOUNTS + own)
+            for folder in (own, os.path.dirname(own))[: 2 if os.geteuid() else 1]:
+                enabled = _read(f"{folder}/cgroup.subtree_control").split()
+                if controller in enabled and os.access(f"{folder}/cgroup.procs", os.W_OK):
+                    return folder, 2
+    return None
+
+
+class Groups:
+    """The groups of one command. A process joins by writing `0` to each descriptor in `doors`."""
+
+    def __init__(self) -> None:
+        self.doors: list[int] = []
+        self._name = f"{_PREFIX}{os.getpid()}-{os.urandom(4).hex()}"
+        self._folders: list[str] = []
+        self._counters: dict[str, tuple[str, str]] = {}
+
+    def limit(self, controller: str, most: int) -> bool:
+        """Set a limit, and say whether that could be done."""
+        if (place := delegated(controller)) is None:
+            return False
+        parent, version = place
+        folder = f"{parent}/{self._name}"
+        setting, events, counter = _FILES[controller, version]
+        try:
+            if folder not in self._folders:
+                _remove_abandoned(parent)
+                os.mkdir(folder)
+                self._folders.append(folder)
+                door = "tasks" if version == 1 else "cgroup.procs"
+                self.doors.append(os.open(f"{folder}/{door}", os.O_WRONLY))
+            _write(f"{folder}/{setting}", most)
+            for swap, value in (("memory.memsw.limit_in_bytes", most), ("memory.swap.max", 0)):
+                if controller == "memory" and os.path.exists(f"{folder}/{swap}"):
+                    _write(f"{folder}/{swap}", value)
+        except OSError:
+            return False
+        self._counters[controller] = (f"{folder}/{events}", counter)
+        return True
+
+    def has(self, controller: str) -> bool:
+        return controller in self._counters
+
+    def was_reached(self, controller: str) -> bool:
+        path, counter = self._counters[controller]
+        counts = dict(line.split() for line in _read(path).splitlines())
+        return counts.get(counter, "0") != "0"
+
+    def close(self) -> None:
+        while self.doors:
+            os.close(self.doors.pop())
+        while self._folders:
+            _remove(self._folders.pop())
+
+
+def _remove_abandoned(parent: str) -> None:
+    """A host that was killed leaves its empty groups behind."""
+    for name in os.listdir(parent):
+        if name.startswith(_PREFIX) and not os.path.exists(f"/proc/{name.split('-')[1]}"):
+            _remove(f"{parent}/{name}")
+
+
+def _remove(folder: str) -> None:
+    try:
+        os.rmdir(folder)
+    except OSError:  # still in use, or another host removed it first
+        pass
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, errors="surrogateescape") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def _write(path: str, value: int) -> None:
+    with open(path, "w") as file:
+        file.write(str(value))

@@ -1,0 +1,26 @@
+"""Finds the host's unix sockets, to hide them where Landlock cannot stop a connection."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+_RUNTIME_FOLDERS = ("/run/user", "/run/dbus", "/run/containerd", "/run/podman", "/tmp/.X11-unix")
+
+
+def paths() -> tuple[str, ...]:
+    """The runtime folders, and each socket that is bound by a full path right now."""
+    try:
+        with open("/proc/net/unix", "rb") as file:
+            rows = [line.rstrip(b"\n").split(None, 7) for line in file]
+    except OSError:
+        rows = []
+    named = {os.fsdecode(row[7]) for row in rows if len(row) == 8 and row[7].startswith(b"/")}
+    return (*_RUNTIME_FOLDERS, *sorted(filter(_is_socket, named)))
+
+
+def _is_socket(path: str) -> bool:
+    try:
+        return stat.S_ISSOCK(os.stat(path).st_mode)
+    except OSError:
+        return False

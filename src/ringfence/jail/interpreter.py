@@ -1,0 +1,51 @@
+"""Starts one of our own modules in an isolated interpreter, with a wire to it."""
+
+from __future__ import annotations
+
+import _signal
+import os
+import sys
+
+from ringfence.jail.wire import Wire
+from ringfence.policy.errors import SandboxUnavailable
+
+# -I -S: no site hooks, no user packages, and nothing from the current folder. Our own package
+# comes after the standard library, so that nothing installed beside it can stand in for that.
+_BOOT = "import sys; sys.path.append(sys.argv[1]); import {0}; {0}.main(3, int(sys.argv[2]))"
+_PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+_NEEDED = ("LD_LIBRARY_PATH",)  # some builds of Python do not start without it
+_CATCHABLE = set(range(1, 32)) - {_signal.SIGKILL, _signal.SIGSTOP}
+
+
+def command(module: str) -> list[str]:
+    """The arguments that run `module.main(3, our process id)`."""
+    return [sys.executable, "-I", "-S", "-c", _BOOT.format(module), _PACKAGES, str(os.getpid())]
+
+
+def start(argv: list[str]) -> tuple[Wire, int]:
+    """Run `argv` in a session of its own, with a wire as descriptor 3. Returns that and its id."""
+    wire, theirs = Wire.pair()
+    quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1, 2)]
+    try:
+        pid = os.posix_spawn(
+            argv[0],
+            argv,
+            {name: os.environ[name] for name in _NEEDED if name in os.environ},
+            file_actions=[(os.POSIX_SPAWN_DUP2, theirs, 3), *quiet],
+            setsid=True,
+            setsigmask=(),
+            setsigdef=_CATCHABLE,
+        )
+    except OSError as error:
+        wire.close()
+        raise SandboxUnavailable(f"cannot start {argv[0]}: {error.strerror}") from None
+    finally:
+        os.close(theirs)
+    return wire, pid
+
+
+def reap(pid: int) -> None:
+    try:
+        os.waitpid(pid, 0)
+    except ChildProcessError:  # the user's program reaps its children itself
+        pass

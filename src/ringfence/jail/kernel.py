@@ -1,0 +1,91 @@
+"""The Linux system calls that Python does not wrap. A failure names its step."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+
+NEW_MOUNTS, NEW_IPC, NEW_USERS = 0x00020000, 0x08000000, 0x10000000
+NEW_PIDS, NEW_NETWORK = 0x20000000, 0x40000000
+
+SET_PDEATHSIG, SET_DUMPABLE, CAPBSET_DROP, SET_SUBREAPER, SET_NO_NEW_PRIVS = 1, 4, 24, 36, 38
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _call(step: str, function: str, *args: int | bytes | None) -> int:
+    # Each number is widened by hand: ctypes would pass an int, and leave half the register unset.
+    widened = [ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args]
+    result: int = getattr(_libc, function)(*widened)
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, f"{step}: {os.strerror(code)}")
+    return result
+
+
+def syscall(step: str, number: int, *args: int | bytes | None) -> int:
+    return _call(step, "syscall", number, *args)
+
+
+def pack(*fields: tuple[int, int]) -> bytes:
+    """A C structure from (value, size in bytes) pairs. Every supported machine is little-endian."""
+    return b"".join([value.to_bytes(size, "little") for value, size in fields])
+
+
+def address_of(data: bytes) -> int:
+    """Where `data` lies, for a structure that points to it. The caller keeps it alive."""
+    return ctypes.c_void_p.from_buffer_copy(ctypes.c_char_p(data)).value or 0
+
+
+def unshare(flags: int) -> None:
+    _call("create a namespace", "unshare", flags)
+
+
+def setns(fd: int, kind: int) -> None:
+    _call("enter a namespace", "setns", fd, kind)
+
+
+def prctl(option: int, value: int) -> None:
+    _call(f"prctl {option}", "prctl", option, value, 0, 0, 0)
+
+
+def ioctl(step: str, fd: int, request: int, argument: int | bytes) -> int:
+    return _call(step, "ioctl", fd, request, argument)
+
+
+def limit_capabilities(keep: int) -> None:
+    """Let no program that descends from this process gain a capability outside the mask `keep`."""
+    for capability in range(64):
+        try:
+            if not keep >> capability & 1:
+                prctl(CAPBSET_DROP, capability)
+        except OSError as error:
+            if error.errno == 22:  # EINVAL: past the last one that this kernel has
+                return
+            raise
+
+
+def drop_capabilities(keep: int) -> None:
+    """Give up every capability of this process but those in the 32-bit mask `keep`."""
+    version_3 = pack((0x20080522, 4), (0, 4))
+    _call("drop capabilities", "capset", version_3, pack((keep, 4), (keep, 4), (0, 16)))
+
+
+def write_file(path: str, text: str, dir_fd: int | None = None) -> None:
+    """Write to one of the kernel's control files."""
+    fd = os.open(path, os.O_WRONLY, dir_fd=dir_fd)
+    try:
+        os.write(fd, text.encode())
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+    finally:
+        os.close(fd)
+
+
+def close_all_but(*keep: int) -> None:
+    """Close every descriptor above 2 that is not in `keep`."""
+    start = 3
+    for fd in (*sorted(keep), 0x7FFFFFFF):
+        if fd > start:
+            syscall("close descriptors", 436, start, fd - 1, 0)
+        start = max(start, fd + 1)

@@ -1,0 +1,62 @@
+"""Landlock: restrictions that a process puts on itself and all that descends from it."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from ringfence.jail import kernel
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+
+EXECUTE, WRITE_FILE, READ_FILE, READ_FOLDER = 1 << 0, 1 << 1, 1 << 2, 1 << 3
+CHANGE_FOLDER = 0b1_1111_1111 << 4  # removing and making each kind of entry
+REFER, TRUNCATE, DEVICE_IOCTL, CONNECT_UNIX = 1 << 13, 1 << 14, 1 << 15, 1 << 16
+_FOR_FILES = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | DEVICE_IOCTL | CONNECT_UNIX
+
+SCOPE_ABSTRACT_SOCKETS, SCOPE_SIGNALS = 1 << 0, 1 << 1
+
+# The first version with each feature. Version 1 forbids every move between folders, which no
+# ordinary work survives, so it counts as none.
+HAS_WRITES, HAS_TRUNCATE, HAS_TCP, HAS_SCOPES, HAS_UNIX = 2, 3, 4, 6, 9
+
+
+def version() -> int:
+    """The Landlock version in use: the kernel's, or RINGFENCE_MAX_LANDLOCK if that is lower."""
+    try:
+        found = kernel.syscall("Landlock", _CREATE_RULESET, None, 0, 1)
+    except OSError:
+        return 0
+    cap = os.environ.get("RINGFENCE_MAX_LANDLOCK", "")
+    return min(found, int(cap)) if cap.isdecimal() else found
+
+
+def write_rights(abi: int) -> int:
+    return WRITE_FILE | CHANGE_FOLDER | REFER | (TRUNCATE if abi >= HAS_TRUNCATE else 0)
+
+
+def restrict(
+    handled: int, grants: Iterable[tuple[bytes, int]], *, network: int = 0, scopes: int = 0
+) -> None:
+    """Deny the `handled` rights except as granted below each path. Needs no-new-privileges."""
+    attributes = kernel.pack((handled, 8), (network, 8), (scopes, 8))
+    ruleset = kernel.syscall("create Landlock rules", _CREATE_RULESET, attributes, 24, 0)
+    try:
+        for path, rights in grants:
+            fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+            try:
+                is_folder = stat.S_ISDIR(os.fstat(fd).st_mode)
+                # On a folder, the right to connect would reach every socket that appears in it.
+                rights &= ~CONNECT_UNIX if is_folder else _FOR_FILES
+                if rights:
+                    rule = kernel.pack((rights, 8), (fd, 4))
+                    kernel.syscall("add a Landlock rule", _ADD_RULE, ruleset, 1, rule, 0)
+            finally:
+                os.close(fd)
+        kernel.syscall("apply Landlock", _RESTRICT_SELF, ruleset, 0)
+    finally:
+        os.close(ruleset)

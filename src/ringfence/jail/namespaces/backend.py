@@ -1,0 +1,219 @@
+"""The `namespaces` back end: hands each job to a helper, and keeps what can be used again."""
+
+from __future__ import annotations
+
+import _signal
+import _thread
+import os
+import select
+
+from ringfence.jail import landlock
+from ringfence.jail.cell import HelperGone, WiredCell
+from ringfence.jail.namespaces.client import Helper, Network, Template, mount_overlays
+from ringfence.jail.plan import with_file
+from ringfence.jail.wire import close_all, describe
+from ringfence.net.clients import RESOLV_CONF
+from ringfence.policy.errors import SandboxUnavailable
+from ringfence.policy.sandbox import confines, network_mode
+from ringfence.policy.text import visible
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ringfence.jail.backend import Cell, Job, Overlay
+    from ringfence.jail.meter import Meter
+    from ringfence.jail.wire import Wire
+    from ringfence.policy.sandbox import Sandbox
+
+_AHEAD = 2  # cells kept ready, so that a command waits for none of its own set-up
+_MOST_TEMPLATES = 8
+_UNLOCK_PEER, _OPEN_PEER = 0x40045431, 0x5441  # TIOCSPTLCK, TIOCGPTPEER
+
+
+class NamespacesBackend:
+    name = "namespaces"
+
+    def __init__(self) -> None:
+        self._abi = landlock.version()
+        self._jails: dict[tuple[str, ...] | None, _Jail] = {}
+        self._lock = _thread.allocate_lock()
+
+    def hides(self, sandbox: Sandbox) -> tuple[str, ...]:
+        if self._abi >= landlock.HAS_UNIX or _is_wide_open(sandbox):
+            return ()
+        from ringfence.jail import hostsockets
+
+        granted = {os.path.realpath(os.path.expanduser(path)) for path in sandbox.allow_write}
+        return tuple(p for p in hostsockets.paths() if os.path.realpath(p) not in granted)
+
+    def prepare(self, job: Job) -> Cell:
+        try:
+            return self._prepare(job)
+        except HelperGone:  # it died a moment ago, unnoticed
+            return self._prepare(job)
+
+    def _prepare(self, job: Job) -> Cell:
+        try:
+            with self._lock:
+                jail = self._jail(job)
+                cell = jail.cell(job)
+            try:
+                cell.await_init()
+            except BaseException as error:
+                cell.close()
+                if isinstance(error, HelperGone):
+                    self._discard(jail)
+                raise
+        except OSError as error:
+            reason = visible(describe(error))
+            raise SandboxUnavailable(f"the sandbox could not be set up: {reason}") from None
+        return cell
+
+    def _jail(self, job: Job) -> _Jail:
+        # Which of the host's sockets may be reached is fixed when a helper starts.
+        sockets = None if _is_wide_open(job.sandbox) else job.plan.sockets
+        jail = self._jails.get(sockets)
+        if jail is None or not jail.helper.is_alive():
+            if jail:
+                self._jails.pop(sockets).close()
+            jail = self._jails[sockets] = _Jail(Helper(self._abi, sockets))
+        return jail
+
+    def _discard(self, jail: _Jail) -> None:
+        with self._lock:
+            for key in [key for key, each in self._jails.items() if each is jail]:
+                self._jails.pop(key).close()
+
+    def release(self, overlays: tuple[Overlay, ...]) -> None:
+        """Unmount `overlays`, once the commands that use them have ended."""
+        with self._lock:
+            for jail in self._jails.values():
+                jail.release(overlays)
+
+    def close(self) -> None:
+        with self._lock:
+            while self._jails:
+                self._jails.popitem()[1].close()
+
+
+def _is_wide_open(sandbox: Sandbox) -> bool:
+    """A socket of the host's can give both files and network, so only this policy gets them all."""
+    return sandbox.filesystem == "danger-full-access" and not confines(
+        sandbox.replace(pass_env=["*"])
+    )
+
+
+class _Jail:
+    """One helper, with the network that its commands share and the templates that it has built."""
+
+    def __init__(self, helper: Helper) -> None:
+        self.helper = helper
+        self._network: Network | None = None
+        self._templates: dict[tuple[object, ...], Template] = {}
+        self._overlays: dict[tuple[Overlay, ...], list[int]] = {}
+        self._built = 0
+
+    def cell(self, job: Job) -> _Cell:
+        limits, meter, own_network = job.sandbox.limits, None, None
+        is_private = network_mode(job.sandbox) != "allow-all"
+        template = self._template(job, is_private)
+        try:
+            if limits.memory or limits.processes:
+                from ringfence.jail.meter import Meter
+
+                meter = Meter(limits)
+            if is_private and job.own_network:
+                own_network = Network(self.helper, job.sandbox)
+            network = own_network or (self._shared_network(job.sandbox) if is_private else None)
+            own = (limits.memory, [*map(os.fsencode, job.private)])
+            processes = meter.processes_left_to_limit if meter else None
+            wire = template.take(network, own, processes, _AHEAD)
+        except BaseException:
+            for part in (meter, own_network):
+                if part:
+                    part.close()
+            raise
+        return _Cell(wire, job, network, meter)
+
+    def _shared_network(self, sandbox: Sandbox) -> Network:
+        if self._network is None:
+            self._network = Network(self.helper, sandbox)
+        else:
+            self._network.gate.update(sandbox)
+        return self._network
+
+    def _template(self, job: Job, is_private: bool) -> Template:
+        key = (job.overlays, job.survey, is_private)
+        template = self._templates.pop(key, None)
+        if template and template.has_changed():
+            template.close()
+            template = None
+        if template is None:
+            if len(self._templates) >= _MOST_TEMPLATES:
+                self._templates.pop(next(iter(self._templates))).close()
+            plan = job.plan
+            if is_private and os.path.lexists("/etc/resolv.conf"):
+                plan = with_file(plan, "/etc/resolv.conf", RESOLV_CONF)
+            if job.overlays and job.overlays not in self._overlays:
+                self._overlays[job.overlays] = mount_overlays(self.helper, job.overlays)
+            base = self._overlays[job.overlays][0] if job.overlays else None
+            self._built += 1
+            template = Template(self.helper, self._built, plan, base)
+        self._templates[key] = template  # now the most recently used
+        return template
+
+    def release(self, overlays: tuple[Overlay, ...]) -> None:
+        for key in [key for key in self._templates if key[0] == overlays]:
+            self._templates.pop(key).close()
+        close_all(self._overlays.pop(overlays, []))
+
+    def close(self) -> None:
+        self.helper.close()
+        for template in self._templates.values():
+            template.close()
+        for fds in self._overlays.values():
+            close_all(fds)
+        if self._network:
+            self._network.close()
+
+
+class _Cell(WiredCell):
+    """A command's cell, whose supervisor is PID 1 of its namespace."""
+
+    def __init__(self, wire: Wire, job: Job, network: Network | None, meter: Meter | None) -> None:
+        super().__init__(wire, network.gate if network else None, job.trace)
+        self._private = job.private
+        self.meter = meter
+        self._own_network = network if job.own_network else None
+        self._init: int | None = None
+
+    def await_init(self) -> None:
+        self._init, self.root = self.expect("ready")
+        if self.meter:
+            self.meter.root, self.meter.scratch = self.root, ("/dev/shm", *self._private)
+
+    def open_terminal(self) -> tuple[int, int]:
+        """From the command's own /dev/pts, so that its terminal has a name there."""
+        import fcntl
+
+        flags = os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC
+        master = os.open("dev/pts/ptmx", flags, dir_fd=self.root)
+        fcntl.ioctl(master, _UNLOCK_PEER, bytes(4))
+        return master, fcntl.ioctl(master, _OPEN_PEER, flags)
+
+    def _end_supervisor(self) -> None:
+        try:
+            if self._init is not None:
+                _signal.pidfd_send_signal(self._init, _signal.SIGKILL)
+        except ProcessLookupError:
+            pass
+
+    def _await_end(self) -> None:
+        if self._init is not None:  # PID 1 is the last of its namespace to go
+            gone = select.poll()
+            gone.register(self._init, select.POLLIN)
+            gone.poll()
+
+    def _release(self) -> None:
+        close_all([fd for fd in (self._init, self.root) if fd is not None])
+        if self._own_network:
+            self._own_network.close()

@@ -1,0 +1,173 @@
+"""The host's handle on one helper, and on the networks and templates that it holds."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import select
+
+from ringfence.files.state import set_aside_folder
+from ringfence.jail import interpreter
+from ringfence.jail.backend import NoBackend
+from ringfence.jail.cell import HelperGone
+from ringfence.jail.wire import Wire, close_all
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from ringfence.jail.backend import Overlay
+    from ringfence.jail.plan import Plan
+    from ringfence.policy.sandbox import Sandbox
+
+MODULE = "ringfence.jail.namespaces.helper"
+
+
+class Helper:
+    """A running helper. Its commands may connect to the host's `sockets`, or with None, any."""
+
+    def __init__(self, abi: int, sockets: tuple[str, ...] | None) -> None:
+        self._wire, self._pid = interpreter.start(interpreter.command(MODULE))
+        self._owner = os.getpid()
+        self._lock = _thread.allocate_lock()
+        self._owed = 0
+        self._closed = False
+        try:
+            self.call(abi, sockets and [os.fsencode(path) for path in sockets])
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError) and not error.errno:
+                raise NoBackend(f"namespaces cannot be used here ({error.strerror})") from None
+            raise
+        self._death = select.poll()
+        self._death.register(self._wire.fileno(), 0)
+
+    def is_alive(self) -> bool:
+        with self._lock:
+            return not self._closed and self._owner == os.getpid() and not self._death.poll(0)
+
+    def tell(self, *message: Any, fds: Sequence[int] = ()) -> None:
+        with self._lock:
+            self._send(message, fds)
+
+    def call(self, *message: Any, fds: Sequence[int] = ()) -> list[int]:
+        with self._lock:
+            self._send(message, fds)
+            self._owed += 1
+            made: list[int] = []
+            while self._owed:  # an interrupted call leaves its reply unread
+                close_all(made)
+                try:
+                    word, text, made = self._wire.read_reply()
+                except EOFError:
+                    raise HelperGone("the sandbox's helper died") from None
+                except OSError:  # it was read, but its descriptors did not fit
+                    self._owed -= 1
+                    raise
+                self._owed -= 1
+        if word == "error":
+            raise OSError(0, text)
+        return made
+
+    def _send(self, message: tuple[Any, ...], fds: Sequence[int]) -> None:
+        if self._closed:
+            raise HelperGone("the sandbox's helper has ended")
+        try:
+            self._wire.request(*message, fds=fds)
+        except ConnectionError:
+            raise HelperGone("the sandbox's helper died") from None
+
+    def close(self) -> None:
+        """End the helper, and with it every command. In a fork of the host, only let go of it."""
+        if self._owner == os.getpid() and not self._closed:
+            self._wire.hang_up()
+            interpreter.reap(self._pid)
+        with self._lock:
+            self._closed = True
+            self._wire.close()
+
+
+class Network:
+    """A private network namespace, and the gate that is its only way out."""
+
+    def __init__(self, helper: Helper, sandbox: Sandbox) -> None:
+        from ringfence.net.gate import Gate
+
+        self._helper = helper
+        (self.fd,) = helper.call("network")
+        try:
+            self.gate = Gate(sandbox, self._open_sockets)
+        except BaseException:
+            os.close(self.fd)
+            raise
+
+    def _open_sockets(self, kinds: list[tuple[int, int, int]]) -> list[int]:
+        plain = [tuple(map(int, kind)) for kind in kinds]
+        try:
+            return self._helper.call("sockets", plain, fds=[self.fd])
+        except HelperGone as error:
+            raise OSError(0, str(error)) from None
+
+    def close(self) -> None:
+        self.gate.close()
+        os.close(self.fd)
+
+
+class Template:
+    """A plan that the helper has built, and the cells made from it ahead of need."""
+
+    def __init__(self, helper: Helper, number: int, plan: Plan, base: int | None) -> None:
+        self._helper, self._number = helper, number
+        self._spares: list[Wire] = []
+        self._spares_for: object = None
+        encode = os.fsencode
+        mounts = [(encode(m.path), m.access, m.is_folder, m.guards, m.content) for m in plan.mounts]
+        view = (plan.root, mounts, [*map(encode, plan.pins)], [*map(encode, plan.devices)])
+        watches = [tuple(map(encode, watch)) for watch in plan.watches]
+        store = encode(set_aside_folder())
+        fds = [] if base is None else [base]
+        (self._table,) = helper.call("template", number, view, watches, store, fds=fds)
+        self._changes = select.poll()
+        self._changes.register(self._table, select.POLLPRI)
+
+    def has_changed(self) -> bool:
+        """Whether the host has replaced something that one of the mounts sat on."""
+        return bool(self._changes.poll(0))
+
+    def take(self, network: Network | None, own: Any, processes: int | None, ahead: int) -> Wire:
+        """The wire to a new init. From the second alike on, `ahead` more are kept under way."""
+        wanted = (network, own, processes)
+        if wanted != self._spares_for:
+            self._drop_spares()
+            self._spares_for, ahead = wanted, 0
+        while len(self._spares) <= ahead:
+            wire, theirs = Wire.pair()
+            try:
+                fds = [theirs, network.fd] if network else [theirs]
+                self._helper.tell("prepare", self._number, own, processes, fds=fds)
+            except BaseException:
+                wire.close()
+                raise
+            finally:
+                os.close(theirs)
+            self._spares.append(wire)
+        return self._spares.pop(0)
+
+    def _drop_spares(self) -> None:
+        while self._spares:
+            self._spares.pop().close()
+
+    def close(self) -> None:
+        self._drop_spares()
+        os.close(self._table)
+        if self._helper.is_alive():
+            try:
+                self._helper.tell("forget", self._number)
+            except HelperGone:
+                pass
+
+
+def mount_overlays(helper: Helper, overlays: tuple[Overlay, ...]) -> list[int]:
+    """A mount namespace in which `overlays` are in place, and its `/`."""
+    return helper.call("overlays", [tuple(map(os.fsencode, each)) for each in overlays])

@@ -1,0 +1,78 @@
+"""The launcher: it takes on the restrictions that all commands share, then forks one init each.
+
+It is PID 1 of a namespace that holds all of theirs, so its end is the end of every command.
+"""
+
+from __future__ import annotations
+
+import _signal
+import gc
+import os
+
+from ringfence.jail import kernel, landlock, seccomp
+from ringfence.jail.namespaces import identity, init
+from ringfence.jail.wire import Wire, close_all, describe
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+
+def start(abi: int, sockets: list[bytes] | None) -> tuple[Wire, int]:
+    """Fork the launcher. Commands may connect to the host's `sockets`, or with None to any."""
+    wire, theirs = Wire.pair()
+    kernel.unshare(kernel.NEW_PIDS)
+    pid = os.fork()
+    if pid == 0:
+        _main(Wire(theirs), abi, sockets)
+    os.close(theirs)
+    word, text, _ = wire.read_reply()
+    if word != "ready":
+        raise OSError(0, text)
+    return wire, pid
+
+
+def _main(helper: Wire, abi: int, sockets: list[bytes] | None) -> NoReturn:
+    try:
+        kernel.prctl(kernel.SET_PDEATHSIG, _signal.SIGKILL)
+        kernel.close_all_but(helper.fileno())
+        own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
+        _restrict(abi, sockets)
+        _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+        _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # the kernel reaps for us
+        gc.disable()  # a collection in a fork would copy every page
+        helper.reply("ready")
+        while True:
+            _fork_init(helper, own_pids, abi)
+    except BaseException as error:
+        helper.reply("error", describe(error))
+    finally:
+        os._exit(0)
+
+
+def _restrict(abi: int, sockets: list[bytes] | None) -> None:
+    kernel.limit_capabilities(identity.kept_capabilities())
+    kernel.prctl(kernel.SET_NO_NEW_PRIVS, 1)
+    if sockets is not None and abi >= landlock.HAS_UNIX:
+        # Any layer about files forbids moves between folders unless it grants them.
+        grants = [(b"/", landlock.REFER), *((path, landlock.CONNECT_UNIX) for path in sockets)]
+        handled = landlock.CONNECT_UNIX | landlock.REFER
+        landlock.restrict(handled, grants, scopes=landlock.SCOPE_ABSTRACT_SOCKETS)
+    elif sockets is not None and abi >= landlock.HAS_SCOPES:
+        landlock.restrict(0, [], scopes=landlock.SCOPE_ABSTRACT_SOCKETS)
+    seccomp.install(seccomp.program())
+
+
+def _fork_init(helper: Wire, own_pids: int, abi: int) -> None:
+    request, fds = helper.read_request()
+    try:
+        kernel.unshare(kernel.NEW_PIDS)
+        if os.fork() == 0:
+            init.main(abi, *request, *fds)
+    except OSError as error:
+        host = Wire(fds.pop(1))
+        host.reply("error", describe(error))
+        host.close()
+    finally:
+        kernel.setns(own_pids, kernel.NEW_PIDS)
+        close_all(fds)

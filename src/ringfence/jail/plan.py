@@ -1,0 +1,179 @@
+"""The mount plan: plain data, computed from a survey by a pure function.
+
+A back end carries the plan out and decides nothing.
+"""
+
+from __future__ import annotations
+
+from ringfence.files.probe import ABSENT, FOLDER, LINK, SOCKET, UNSEEN
+from ringfence.policy.errors import SandboxUnavailable
+from ringfence.policy.paths import (
+    HIDDEN,
+    READ,
+    USER,
+    WRITE,
+    Rule,
+    ancestors,
+    is_pattern,
+    is_within,
+    parent_of,
+)
+from ringfence.policy.text import visible
+from ringfence.policy.value import Value
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ringfence.files.sentry import Watch
+    from ringfence.files.survey import Survey
+
+WRITABLE, READ_ONLY, COVERED = "writable", "read-only", "covered"
+
+_OWN_DEVICES = ("/dev/shm", "/dev/pts", "/dev/fd", "/dev/ptmx", "/dev/tty", "/dev/null")
+
+
+class Mount(Value):
+    """`path` and all below it get `access`, until a deeper mount says otherwise.
+
+    A covered folder is empty. A covered file cannot be opened, unless it has `content` to show.
+    `guards` is true where a command could otherwise write.
+    """
+
+    path: str
+    access: str
+    is_folder: bool
+    guards: bool = False
+    content: bytes | None = None
+
+
+class Plan(Value):
+    """A command's view of the files, apart from the /proc and /dev that every command gets.
+
+    `root` is the access to whatever no mount covers, and `mounts` come parents first. `pins` are
+    folders and symlinks that must not be renamed, or a guard below them could be moved aside.
+    `watches` are guarded paths that are absent. `sockets` and `devices` are the host's own that
+    the user granted by name.
+    """
+
+    root: str
+    mounts: tuple[Mount, ...]
+    pins: tuple[str, ...]
+    watches: tuple[Watch, ...]
+    sockets: tuple[str, ...]
+    devices: tuple[str, ...]
+
+
+def make_plan(survey: Survey) -> Plan:
+    rules, kinds = survey.command_rules, survey.kinds
+    granted = [rule.path for rule in rules if _is_grant(rule) and rules.can_write(rule.path)]
+    _refuse_the_impossible(survey, granted)
+    root = WRITABLE if rules.can_write("/") else READ_ONLY
+    mounts: dict[str, Mount] = {}
+
+    def inherited(path: str) -> str:
+        return next((mounts[each].access for each in ancestors(path) if each in mounts), root)
+
+    for path in sorted(_turning_points(survey)):
+        access, above = _access(survey, path), inherited(path)
+        if kinds[path] == LINK and path in rules.open_links:
+            access = READ_ONLY if above == COVERED else above
+        if access != above:
+            content = survey.stand_ins.get(path)
+            mounts[path] = Mount(path, access, kinds[path] == FOLDER, above == WRITABLE, content)
+
+    watches = _watches(survey)
+    anchored = [path for path, mount in mounts.items() if mount.access != WRITABLE]
+    anchored += [survey.workspace, *rules.guard_links, *(anchor for anchor, _, _ in watches)]
+    pins = {
+        each
+        for path in anchored
+        for each in (path, *ancestors(path))
+        if each != "/" and each not in mounts and inherited(each) == WRITABLE
+    }
+    return Plan(
+        root,
+        tuple(mounts.values()),
+        tuple(sorted(pin for pin in pins if kinds[pin] != ABSENT and not _is_virtual(pin))),
+        watches,
+        tuple(sorted({path for path in granted if kinds[path] == SOCKET})),
+        tuple(sorted({path for path in granted if _is_device(survey, path)})),
+    )
+
+
+def with_file(plan: Plan, path: str, content: bytes) -> Plan:
+    """`plan`, with the existing file or symlink at `path` showing `content` instead."""
+    others = [mount for mount in plan.mounts if mount.path != path]
+    return plan.replace(mounts=(*others, Mount(path, COVERED, False, content=content)))
+
+
+def _is_grant(rule: Rule) -> bool:
+    return rule.allow and rule.origin == USER and rule.operation == WRITE
+
+
+def _is_virtual(path: str) -> bool:
+    return is_within(path, "/proc") or is_within(path, "/dev")
+
+
+def _is_device(survey: Survey, path: str) -> bool:
+    own = any(is_within(path, each) for each in _OWN_DEVICES)
+    return path.startswith("/dev/") and not own and survey.kinds[path] != ABSENT
+
+
+def _turning_points(survey: Survey) -> set[str]:
+    """Every existing path at which access may differ from that of the folder above."""
+    paths = {rule.path for rule in survey.command_rules} | survey.command_rules.open_links
+    paths |= {path for path in survey.kinds if parent_of(path) == "/"}
+    present = (path for path in paths if survey.kinds[path] not in (ABSENT, UNSEEN))
+    return {path for path in present if path != "/" and not _is_virtual(path)}
+
+
+def _access(survey: Survey, path: str) -> str:
+    if survey.command_rules.forbidding(READ, path):
+        return COVERED
+    writable = survey.command_rules.can_write(path) and not is_within(path, "/sys")
+    return WRITABLE if writable else READ_ONLY
+
+
+def _watches(survey: Survey) -> tuple[Watch, ...]:
+    rules = survey.command_rules
+    absent = {
+        rule.path
+        for rule in rules
+        if not rule.allow
+        and rule.origin != HIDDEN  # there is no secret to hide in a file that the command wrote
+        and (survey.kinds[rule.path] == ABSENT or is_pattern(rule))
+        and not rules.can_write(rule.path)
+        and not _is_virtual(rule.path)
+    }
+    watches = []
+    for path in sorted(absent):
+        anchor = next(each for each in ancestors(path) if survey.kinds[each] == FOLDER)
+        if rules.can_write(anchor) and absent.isdisjoint(ancestors(path)):
+            # A project's new settings may stay, since trust guards them.
+            exempt = "settings.json" if path == f"{survey.workspace}/.pi" else ""
+            watches.append((anchor, path[len(anchor) :].lstrip("/"), exempt))
+    return tuple(watches)
+
+
+def _refuse_the_impossible(survey: Survey, granted: list[str]) -> None:
+    if survey.kinds[survey.workspace] != FOLDER:
+        raise SandboxUnavailable(
+            f"the workspace {visible(survey.workspace)} is gone, or is no longer a plain folder. "
+            "Restore it, or start again in another"
+        )
+    if _is_virtual(survey.workspace):
+        raise SandboxUnavailable(
+            f"the workspace {visible(survey.workspace)} cannot be shown, since commands get their "
+            "own /dev and /proc. Move it, to /tmp for instance"
+        )
+    for path in granted:
+        if path == "/dev" or is_within(path, "/proc") or is_within(path, "/sys"):
+            raise SandboxUnavailable(
+                f"{visible(path)} cannot be made writable: it controls the host. Drop that grant, "
+                "or name a single device such as /dev/kvm"
+            )
+    for rule in survey.command_rules:
+        if not rule.allow and rule.origin == USER and _is_virtual(rule.path):
+            raise SandboxUnavailable(
+                f"the rule on {visible(rule.path)} cannot be enforced: commands get their own "
+                "minimal /dev and /proc. Drop it"
+            )

@@ -1,0 +1,277 @@
+"""`AsyncSession`: the same tools for asyncio. Cancelling a task ends its command."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from ringfence.session.session import Session
+
+if TYPE_CHECKING:
+    from ringfence.policy.sandbox import Sandbox
+    from ringfence.session.background import Background
+    from ringfence.session.command import Flag, OnOutput, StrPath
+    from ringfence.session.consent import Approver
+    from ringfence.session.result import Result
+    from ringfence.session.tools import Tools
+
+T = TypeVar("T")
+
+
+async def in_thread(work: Callable[[], T], stop: Callable[[], object] = lambda: None) -> T:
+    """Do `work` on a thread of its own, since a shared pool would make long commands queue.
+
+    If the task is cancelled, call `stop` and wait for the work to end first.
+    """
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    done = asyncio.wrap_future(future)
+    try:
+        return await asyncio.shield(done)
+    except asyncio.CancelledError:
+        stop()
+        await asyncio.wait([done])
+        done.exception()  # the cancellation is what the caller hears of
+        raise
+
+
+class _Cancellation(threading.Event):
+    """Set by us, or by the caller's own flag."""
+
+    def __init__(self, other: Flag | None = None) -> None:
+        super().__init__()
+        self._other = other
+
+    def is_set(self) -> bool:
+        return super().is_set() or bool(self._other and self._other.is_set())
+
+
+def _on_the_loop(callback: OnOutput | None, cancel: Flag) -> OnOutput | None:
+    """`callback`, which may be async, called on this loop. The command waits for it."""
+    if callback is None:
+        return None
+    loop = asyncio.get_running_loop()
+
+    async def call(stream: str, data: bytes) -> None:
+        if inspect.isawaitable(outcome := callback(stream, data)):
+            await outcome
+
+    def hand_over(stream: str, data: bytes) -> None:
+        handed = asyncio.run_coroutine_threadsafe(call(stream, data), loop)
+        while not (cancel.is_set() or loop.is_closed()):
+            try:
+                handed.result(0.05)
+                return
+            except TimeoutError:
+                if handed.done():  # it was the callback's own
+                    raise
+        handed.cancel()
+
+    return hand_over
+
+
+class AsyncBackground:
+    """`Background`, with `wait` and `stop` to await."""
+
+    def __init__(self, background: Background) -> None:
+        self._background = background
+
+    @property
+    def running(self) -> bool:
+        return self._background.running
+
+    def read(self) -> str:
+        return self._background.read()
+
+    async def wait(self, timeout: float | None = None) -> Result | None:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + (float("inf") if timeout is None else timeout)
+        while self.running and (left := deadline - loop.time()) > 0:
+            await in_thread(lambda: self._background.wait(min(left, 0.1)))
+        return self._background.wait(0)
+
+    async def stop(self, grace: float = 2.0) -> Result:
+        return await in_thread(lambda: self._background.stop(grace))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
+
+
+class AsyncTools:
+    """The methods of `Tools`, to await. `on_output` and the approver may be async too."""
+
+    _tools: Tools
+
+    async def run(
+        self,
+        argv: Iterable[StrPath],
+        *,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        input: str | bytes | None = None,
+        timeout: float | None = None,
+        escalate: bool = False,
+        trace: bool = False,
+        on_output: OnOutput | None = None,
+        cancel: Flag | None = None,
+    ) -> Result:
+        return await self._command(
+            self._tools.run, argv, on_output, cancel,
+            cwd=cwd, env=env, input=input, timeout=timeout, escalate=escalate, trace=trace,
+        )  # fmt: skip
+
+    async def bash(
+        self,
+        command: str,
+        *,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        input: str | bytes | None = None,
+        timeout: float | None = None,
+        escalate: bool = False,
+        trace: bool = False,
+        on_output: OnOutput | None = None,
+        cancel: Flag | None = None,
+    ) -> Result:
+        return await self._command(
+            self._tools.bash, command, on_output, cancel,
+            cwd=cwd, env=env, input=input, timeout=timeout, escalate=escalate, trace=trace,
+        )  # fmt: skip
+
+    async def start(
+        self,
+        command: str | Iterable[StrPath],
+        *,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        input: str | bytes | None = None,
+        timeout: float | None = None,
+        escalate: bool = False,
+        trace: bool = False,
+        on_output: OnOutput | None = None,
+    ) -> AsyncBackground:
+        callback = _on_the_loop(on_output, _Cancellation())
+        started: list[Background] = []
+
+        def work() -> None:
+            background = self._tools.start(
+                command, cwd=cwd, env=env, input=input, timeout=timeout,
+                escalate=escalate, trace=trace, on_output=callback,
+            )  # fmt: skip
+            started.append(background)
+
+        try:
+            await self._do(work)
+        except asyncio.CancelledError:
+            if started:  # nobody would hold it
+                await in_thread(lambda: started[0].stop(0))
+            raise
+        return AsyncBackground(started[0])
+
+    async def read(self, path: StrPath, *, offset: int = 1, limit: int | None = None) -> str:
+        return await self._do(lambda: self._tools.read(path, offset=offset, limit=limit))
+
+    async def read_bytes(self, path: StrPath, *, limit: int = 64 << 20) -> bytes:
+        return await self._do(lambda: self._tools.read_bytes(path, limit=limit))
+
+    async def write(self, path: StrPath, text: str | bytes, *, escalate: bool = False) -> None:
+        await self._do(lambda: self._tools.write(path, text, escalate=escalate))
+
+    async def edit(
+        self,
+        path: StrPath,
+        old: str | None = None,
+        new: str | None = None,
+        *,
+        edits: Iterable[tuple[str, str]] = (),
+        replace_all: bool = False,
+        escalate: bool = False,
+    ) -> int:
+        return await self._do(
+            lambda: self._tools.edit(
+                path, old, new, edits=edits, replace_all=replace_all, escalate=escalate
+            )
+        )
+
+    async def _command(
+        self,
+        tool: Callable[..., Result],
+        command: object,
+        on_output: OnOutput | None,
+        cancel: Flag | None,
+        **options: Any,
+    ) -> Result:
+        flag = _Cancellation(cancel)
+        callback = _on_the_loop(on_output, flag)
+        return await self._do(
+            lambda: tool(command, on_output=callback, cancel=flag, **options), flag
+        )
+
+    async def _do(self, work: Callable[[], T], flag: _Cancellation | None = None) -> T:
+        consent, cancel = self._tools._engine.consent, flag or _Cancellation()
+        consent.loop = asyncio.get_running_loop()
+
+        def attended() -> T:
+            consent.this_thread.cancel = cancel
+            return work()
+
+        return await in_thread(attended, cancel.set)
+
+
+class AsyncSession(AsyncTools):
+    """`Session` for asyncio."""
+
+    _tools: Session
+
+    def __init__(
+        self,
+        workspace: StrPath | None = None,
+        sandbox: Sandbox | None = None,
+        approval: str | None = None,
+        approver: Approver | None = None,
+        backend: str | None = None,
+        *,
+        approval_timeout: float | None = None,
+    ) -> None:
+        self._tools = Session(
+            workspace, sandbox, approval, approver, backend, approval_timeout=approval_timeout
+        )
+
+    @property
+    def workspace(self) -> str:
+        return self._tools.workspace
+
+    @property
+    def sandbox(self) -> Sandbox:
+        return self._tools.sandbox
+
+    @property
+    def approval(self) -> str:
+        return self._tools.approval
+
+    def override(self, **changes: object) -> None:
+        self._tools.override(**changes)
+
+    async def close(self) -> None:
+        await in_thread(self._tools.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -1,0 +1,69 @@
+"""What is in force for a session's next call: its arguments, settings, overrides and grants."""
+
+from __future__ import annotations
+
+import _thread
+import os
+
+from ringfence.policy.errors import UsageError
+from ringfence.policy.sandbox import Sandbox, widen
+from ringfence.settings.layers import Loader, apply, from_keywords
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
+    from ringfence.policy.denial import Grant
+    from ringfence.settings.layers import Settings
+
+_NOT_THE_SANDBOX = frozenset({"approval", "approval_timeout", "backend"})
+
+
+class Configuration:
+    """A `sandbox` that was given stands in for the one in the settings."""
+
+    def __init__(self, loader: Loader, sandbox: Sandbox | None = None) -> None:
+        self._loader, self._given = loader, sandbox
+        self._grants: tuple[Grant, ...] = ()
+        self._cached: tuple[Settings, Settings] | None = None
+        self._lock = _thread.allocate_lock()
+
+    @staticmethod
+    def from_arguments(workspace: str, sandbox: Sandbox | None, **others: object) -> Configuration:
+        if sandbox is not None and not isinstance(sandbox, Sandbox):
+            raise UsageError(f"sandbox must be a Sandbox, such as Sandbox(), not {sandbox!r}")
+        given = from_keywords({name: value for name, value in others.items() if value is not None})
+        needs_no_file = sandbox is not None and others.get("approval") is not None
+        file = os.devnull if needs_no_file else None
+        return Configuration(Loader(workspace, file=file, overrides=given), sandbox)
+
+    def current(self) -> Settings:
+        with self._lock:
+            loaded = self._loader.current()
+            if self._cached is None or self._cached[0] is not loaded:
+                sandbox = widened(self._given or loaded.sandbox, self._grants)
+                self._cached = loaded, loaded.replace(sandbox=sandbox)
+            return self._cached[1]
+
+    def override(self, changes: Mapping[str, object]) -> None:
+        values = from_keywords(changes)
+        with self._lock:
+            loader = self._loader.overridden(values)
+            self._given = self._given and apply(self._given, values)
+            self._loader, self._cached = loader, None
+            if changes.keys() - _NOT_THE_SANDBOX:  # they were approved under another policy
+                self._grants = ()
+
+    def grant(self, grants: Iterable[Grant]) -> None:
+        with self._lock:
+            self._grants = tuple(dict.fromkeys((*self._grants, *grants)))
+            self._cached = None
+
+    def has_granted(self, grants: Iterable[Grant]) -> bool:
+        return set(grants) <= set(self._grants)
+
+
+def widened(sandbox: Sandbox, grants: Iterable[Grant]) -> Sandbox:
+    for grant in grants:
+        sandbox = widen(sandbox, grant)
+    return sandbox

@@ -1,0 +1,82 @@
+"""Takes a read, write or edit through the path rules, the approval policy and the audit log."""
+
+from __future__ import annotations
+
+import os
+
+from ringfence.files.guarded import GuardedFiles
+from ringfence.policy.denial import grant_of
+from ringfence.policy.errors import PermissionDenied, RingfenceError, SettingsError, UsageError
+from ringfence.session import approval
+from ringfence.session.configuration import widened
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeVar
+
+    from ringfence.policy.sandbox import Sandbox
+    from ringfence.session.command import StrPath
+    from ringfence.session.engine import Engine
+    from ringfence.settings.layers import Settings
+
+    T = TypeVar("T")
+
+
+def file_call(
+    engine: Engine,
+    tool: str,
+    path: StrPath,
+    act: Callable[[GuardedFiles], T],
+    *,
+    escalate: bool = False,
+    root_fd: int | None = None,
+) -> T:
+    """Do `act`. With `root_fd` it acts on another view of the files, and nobody is asked."""
+    if not isinstance(path, (str, os.PathLike)):
+        raise UsageError(f"a path must be text, not {type(path).__name__}")
+    settings = engine.settings()
+
+    def attempt(sandbox: Sandbox) -> T:
+        rules = engine.runner.surveyor.rules(sandbox)
+        return act(GuardedFiles(rules, engine.workspace.path, root_fd=root_fd))
+
+    try:
+        try:
+            result = attempt(settings.sandbox)
+        except PermissionDenied as refusal:
+            engine.record_denials([refusal.denial])
+            if tool == "read" or root_fd is not None:
+                raise
+            result = attempt(_approved(engine, settings, tool, refusal, escalate))
+    except RingfenceError as error:
+        engine.audit.record(tool, path=path, error=type(error).__name__)
+        raise
+    engine.audit.record(tool, path=path)
+    return result
+
+
+def _approved(
+    engine: Engine,
+    settings: Settings,
+    tool: str,
+    refusal: PermissionDenied,
+    escalate: bool,
+) -> Sandbox:
+    """The sandbox with the refused file granted, if the approver agrees."""
+    from ringfence.session.request import write_request
+
+    grant = grant_of(refusal.denial)
+    action = approval.decide(settings.approval, approval.FORBIDDEN_WRITE, escalate)
+    if grant is None or action != approval.ASK:
+        raise refusal
+    try:
+        sandbox = widened(settings.sandbox, [grant])
+    except SettingsError:  # a name that no rule can hold
+        raise refusal from None
+    request = write_request(tool, refusal.denial, settings.approval_timeout)
+    outcome = engine.consent.ask(request)
+    if not outcome.allowed:
+        raise PermissionDenied(refusal.denial, f"{refusal} ({outcome.reason})") from None
+    engine.runner.spared.add(grant.value)
+    return sandbox

@@ -1,0 +1,84 @@
+"""`Session`: one workspace, one policy, and the tools that obey it."""
+
+from __future__ import annotations
+
+from ringfence.files.workspace import find_workspace
+from ringfence.session.configuration import Configuration
+from ringfence.session.engine import Engine
+from ringfence.session.tools import Tools
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Self
+
+    from ringfence.policy.sandbox import Sandbox
+    from ringfence.session.command import StrPath
+    from ringfence.session.consent import Approver
+
+
+class Session(Tools):
+    """Runs commands and changes files in `workspace`, by default the enclosing repository.
+
+    A `sandbox` or `approval` of None comes from the settings files, which are then followed as
+    they change. `approver` answers questions; without one, every question is refused.
+    """
+
+    def __init__(
+        self,
+        workspace: StrPath | None = None,
+        sandbox: Sandbox | None = None,
+        approval: str | None = None,
+        approver: Approver | None = None,
+        backend: str | None = None,
+        *,
+        approval_timeout: float | None = None,
+    ) -> None:
+        found = find_workspace(workspace)
+        configuration = Configuration.from_arguments(
+            found.path,
+            sandbox,
+            approval=approval,
+            approval_timeout=approval_timeout,
+            backend=backend,
+        )
+        self._engine = Engine(found, configuration, approver)
+
+    @classmethod
+    def _on(cls, engine: Engine) -> Self:
+        """A session on an engine that the command line has put together."""
+        session = cls.__new__(cls)
+        session._engine = engine
+        return session
+
+    @property
+    def workspace(self) -> str:
+        """The workspace's real path."""
+        return self._engine.workspace.path
+
+    @property
+    def sandbox(self) -> Sandbox:
+        """The policy now in force, with what was approved for the session."""
+        return self._engine.configuration.current().sandbox
+
+    @property
+    def approval(self) -> str:
+        """The approval policy now in force."""
+        return self._engine.configuration.current().approval
+
+    def override(self, **changes: object) -> None:
+        """Change settings for the rest of the session.
+
+        The names are the fields of `Sandbox`, `approval`, `approval_timeout` and `backend`. A
+        change to the sandbox also withdraws what was approved for the session.
+        """
+        self._engine.configuration.override(changes)
+
+    def close(self) -> None:
+        """End every command, and release everything."""
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

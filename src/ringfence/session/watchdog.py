@@ -1,0 +1,98 @@
+"""Looks in on a running command: its deadline, its limits, its cancellation, and absent paths."""
+
+from __future__ import annotations
+
+import _thread
+import time
+
+from ringfence.files import sentry
+from ringfence.files.state import set_aside_folder
+from ringfence.policy.text import visible
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Container
+
+    from ringfence.jail.backend import Cell, Job
+
+_TICK, _TICK_WITH_LIMITS = 0.02, 0.005
+# A command that keeps putting a file back would keep the window open.
+_MOST_PLANTED = 20
+
+
+class Watchdog:
+    """`reason` says why it ended the command: a field of `Limits`, `cancelled`, or a sentence."""
+
+    def __init__(
+        self,
+        cell: Cell,
+        job: Job | None,
+        timeout: float | None,
+        cancelled: Callable[[], bool],
+        spared: Container[str],
+    ) -> None:
+        self.reason = ""
+        self.set_aside: list[tuple[str, str]] = []
+        self._cell, self._cancelled, self._spared = cell, cancelled, spared
+        self._watches = job.plan.watches if job and not job.overlays else ()
+        limited = job and (job.sandbox.limits.memory or job.sandbox.limits.processes)
+        self._store = set_aside_folder()
+        self._tick = _TICK_WITH_LIMITS if limited else _TICK
+        self._deadline = time.monotonic() + timeout if timeout else float("inf")
+        self._next = min(time.monotonic() + self._tick, self._deadline)
+        self._thread: tuple[_thread.LockType, _thread.LockType] | None = None
+
+    def patience(self) -> float:
+        """Do what is due, and return the seconds until something next is."""
+        if self._thread:
+            return _TICK
+        self._look_if_due()
+        return self._next - time.monotonic()
+
+    def watch_from_a_thread(self) -> None:
+        stop, stopped = _thread.allocate_lock(), _thread.allocate_lock()
+
+        def watch() -> None:
+            try:
+                while not stop.acquire(timeout=max(self._next - time.monotonic(), 0)):
+                    self._look_if_due()
+            finally:
+                stopped.release()
+
+        stop.acquire()
+        stopped.acquire()
+        _thread.start_new_thread(watch, ())
+        self._thread = stop, stopped
+
+    def stop(self) -> None:
+        if self._thread:
+            (stop, stopped), self._thread = self._thread, None
+            stop.release()
+            stopped.acquire()
+
+    def _look_if_due(self) -> None:
+        now = time.monotonic()
+        if now < self._next:
+            return
+        self._next = min(now + self._tick, self._deadline) if not self.reason else now + _TICK
+        if not self.reason:
+            try:
+                self.reason = self._look(now)
+            except Exception as error:  # a command that cannot be watched must not go on
+                self.reason = f"it could no longer be watched ({visible(str(error))})"
+            if self.reason:
+                self._cell.kill()
+
+    def _look(self, now: float) -> str:
+        if now >= self._deadline:
+            return "timeout"
+        if self._cancelled():
+            return "cancelled"
+        self.sweep()
+        if len(self.set_aside) > _MOST_PLANTED:
+            return "it kept creating protected paths"
+        return self._cell.limit_reached() or ""
+
+    def sweep(self) -> None:
+        if self._watches:
+            self.set_aside += sentry.sweep(self._watches, self._store, self._spared)
