@@ -67,6 +67,25 @@ assert loaded <= {"ringfence", "select", "__future__"}, loaded
 """)
 
 
+def test_no_request_makes_the_host_import_anything():
+    run_in_a_network_of_its_own("""
+import socket, sys
+from ringfence.net.gate import Gate
+from ringfence.policy.sandbox import Sandbox
+gate = Gate(Sandbox(network="allowlist", allow_hosts=["localhost"]), None)
+server = socket.create_server(("127.0.0.1", 443))
+before = set(sys.modules)
+for url in (b"https://localhost/", b"http://b.test/", b"http://\\xc3\\xa9.test/"):
+    client = socket.socket()
+    client.connect(("127.0.0.1", gate.proxy_port))
+    client.sendall(b"GET %s HTTP/1.0\\r\\n\\r\\n" % url)
+    if url.startswith(b"https"):
+        server.accept()[0].close()
+    assert client.recv(4) == b"HTTP"
+assert set(sys.modules) == before, set(sys.modules) - before
+""")
+
+
 def test_denials_go_to_the_commands_that_were_running(open_gate, inside):
     first = open_gate(Sandbox(), inside)
     inside.ask("alone.test")
@@ -169,6 +188,40 @@ def test_the_jails_own_servers_stay_reachable(open_gate, inside, serve):
     assert ask_tunnel(sock, f"localhost:{own.port}")[0] == 200
     assert echoes(sock)
     assert gate.remedies() == []
+
+
+def test_the_policy_can_change_under_running_commands(open_gate, inside, serve, stack):
+    port = serve(echo).port
+    local = f"localhost:{port}"
+    gate = open_gate(Sandbox(), inside)
+    assert inside.ask("a.test") == (3, None)
+    gate.gate.update(allowing("a.test", "b.test", local))
+    environment = gate.gate.environment()
+    kept, lost = (stack.enter_context(inside.reach(name, port)) for name in ("a.test", "b.test"))
+    stale = lost.getpeername()
+    assert echoes(kept) and echoes(lost)
+
+    gate.gate.update(allowing("a.test", local))
+    with pytest.raises(ConnectionResetError):
+        lost.recv(1)
+    assert echoes(kept)
+    assert gate.gate.environment() == environment != {}
+    with pytest.raises(ConnectionRefusedError):
+        inside.connect(*stale)
+
+    gate.gate.update(allowing("a.test"))  # the name stays, but not the address that it led to
+    assert read_to_end(kept) == b""
+    with pytest.raises(ConnectionRefusedError):
+        inside.connect("127.0.0.1", port)
+
+    gate.gate.update(Sandbox(allow_hosts=["a.test", local]))
+    assert (inside.ask("a.test"), gate.gate.environment()) == ((3, None), {})
+    assert ask_tunnel(gate.connect(), f"a.test:{port}")[0] == 403
+    assert [d.target for d in gate.watch.denials()] == [
+        "a.test",
+        f"b.test:{port}",
+        f"a.test:{port}",
+    ]
 
 
 def test_a_bind_clash_is_explained(open_gate, inside, serve):

@@ -13,11 +13,19 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from ringfence.net import bounds
+from ringfence.net.secure import bridge, wrap
 from ringfence.net.upstream import Upstream, Upstreams
 from ringfence.policy.errors import PermissionDenied
-from ringfence.policy.hosts import address_denial, canonical_host, host_denial, is_address
+from ringfence.policy.hosts import (
+    address_denial,
+    canonical_host,
+    host_denial,
+    is_address,
+    is_private,
+)
 
 if TYPE_CHECKING:
+    from ringfence.policy.denial import Denial
     from ringfence.policy.sandbox import Sandbox
 
 # From a name to its addresses. Raises OSError if it has none.
@@ -27,6 +35,7 @@ Resolve = Callable[[str], Iterable[str]]
 # widens nothing, since the addresses are checked like any others.
 _TEST_HOSTS = "RINGFENCE_TEST_HOSTS"
 _HEAD_START_MS = 250
+_MOST_REMEMBERED = 256
 
 
 class Dialer:
@@ -35,18 +44,31 @@ class Dialer:
     A refusal is a `PermissionDenied`, and any other failure an `OSError`.
     """
 
-    def __init__(self, sandbox: Sandbox, resolve: Resolve | None = None) -> None:
+    def __init__(
+        self, sandbox: Sandbox, resolve: Resolve | None = None, upstreams: Upstreams | None = None
+    ) -> None:
         self._sandbox = sandbox
-        self._resolve = resolve or _default_resolver()
-        self._upstreams = Upstreams(os.environ)
+        self._resolve = resolve or default_resolver()
+        self._upstreams = upstreams or Upstreams(os.environ)
         self._lock = threading.Lock()
+        self._relied_on: set[tuple[str, int]] = set()
         self._negotiating: set[socket.socket] = set()
         self._cancelled = False
 
+    def change(self, sandbox: Sandbox) -> bool:
+        """Obey `sandbox` from now on. False if it may forbid something that was let through."""
+        with self._lock:
+            self._sandbox = sandbox
+            return len(self._relied_on) < _MOST_REMEMBERED and not any(
+                host_denial(sandbox, host, port) for host, port in self._relied_on
+            )
+
     def check(self, host: str, port: int) -> str:
         """The canonical form of `host`, if the sandbox allows it."""
-        if denial := host_denial(self._sandbox, host, port):
-            raise PermissionDenied(denial)
+        with self._lock:
+            if denial := host_denial(self._sandbox, host, port):
+                raise PermissionDenied(denial)
+            self._rely_on(host, port)
         try:
             return canonical_host(host)
         except ValueError as error:  # only where everything is allowed
@@ -79,8 +101,6 @@ class Dialer:
 
     def secure(self, sock: socket.socket, host: str, timeout: float) -> socket.socket:
         """A plain socket whose bytes travel over `sock` in TLS, verified for `host`."""
-        from ringfence.net.secure import bridge, wrap
-
         wrapped = wrap(sock, host)
         self._negotiate(wrapped, timeout, wrapped.do_handshake)
         return bridge(wrapped)
@@ -95,6 +115,17 @@ class Dialer:
                 except OSError:
                     pass  # it has failed by itself
 
+    def _rely_on(self, host: str, port: int) -> None:
+        if len(self._relied_on) < _MOST_REMEMBERED:
+            self._relied_on.add((host, port))
+
+    def _address_denial(self, host: str, address: str, port: int) -> Denial | None:
+        with self._lock:
+            denial = address_denial(self._sandbox, host, address, port)
+            if not denial and is_private(address):
+                self._rely_on(address, port)
+            return denial
+
     def _addresses(self, host: str) -> list[str]:
         if is_address(host):
             return [host]
@@ -107,7 +138,7 @@ class Dialer:
         return list(dict.fromkeys(found))
 
     def _allowed_addresses(self, host: str, port: int) -> list[str]:
-        denials = {a: address_denial(self._sandbox, host, a, port) for a in self._addresses(host)}
+        denials = {a: self._address_denial(host, a, port) for a in self._addresses(host)}
         if allowed := [address for address, denial in denials.items() if denial is None]:
             return allowed
         raise PermissionDenied(next(filter(None, denials.values())))
@@ -121,7 +152,7 @@ class Dialer:
         except OSError:
             addresses = []  # behind a proxy, often only the proxy can look names up
         for address in addresses:
-            if denial := address_denial(self._sandbox, host, address, port):
+            if denial := self._address_denial(host, address, port):
                 raise PermissionDenied(denial)
         sock = self._connect(self._addresses(upstream.host), upstream.port, timeout)
         if upstream.scheme == "https":
@@ -206,7 +237,8 @@ def _start_connecting(address: str, port: int) -> socket.socket:
     return sock
 
 
-def _default_resolver() -> Resolve:
+def default_resolver() -> Resolve:
+    """The system's resolver, unless a test has named its own hosts."""
     if _TEST_HOSTS in os.environ:
         table = [item.partition("=") for item in os.environ[_TEST_HOSTS].replace(",", " ").split()]
         return lambda name: [address for known, _, address in table if known == name]

@@ -1,7 +1,8 @@
 """`Gate`: the only way out of a jail's network, and the witness of what it refuses.
 
 Under `deny` a gate is one socket and one thread, and is on the start-up path of every command. So
-all that an allowlist needs is imported when there is one.
+all that an allowlist needs is imported when there is one, and no later: a command must not be able
+to plant a module on the host's `sys.path` and then make a request that loads it.
 """
 
 from __future__ import annotations
@@ -41,7 +42,9 @@ class Gate:
     ) -> None:
         self.proxy_port: int | None = None
         self._sandbox = sandbox
-        self._own_loopback = open_sockets is not None
+        self._applied: object = None
+        self._open_sockets = open_sockets
+        self._resolve = resolve
         self._owner = os.getpid()
         self._ledger = Ledger()
         self._loop = Loop()
@@ -50,20 +53,33 @@ class Gate:
         try:
             if open_sockets:
                 self._start_resolver(open_sockets)
-            if not open_sockets or (network_mode(sandbox) != "deny" and sandbox.allow_hosts):
-                self._start_proxy(open_sockets, resolve)
+            self.update(sandbox)
             self._loop.start()
         except BaseException as error:
             self.close()
             if isinstance(error, (OSError, RuntimeError)):
-                raise SandboxUnavailable(f"the network gate could not start: {error}") from error
+                raise _unavailable(error) from error
             raise
+
+    def update(self, sandbox: Sandbox) -> None:
+        """Obey `sandbox` from now on. Connections that it forbids are cut, and others go on."""
+        wanted = (network_mode(sandbox), sandbox.network, sandbox.allow_hosts)
+        if wanted == self._applied:
+            return
+        with self._loop.lock:
+            self._sandbox, self._applied = sandbox, None
+            try:
+                if self._proxy or self._needs_proxy():
+                    self._update_proxy()
+            except OSError as error:
+                raise _unavailable(error) from error
+            self._applied = wanted
 
     def environment(self) -> dict[str, str]:
         """What to add to a command's environment, once the host's proxy variables are out."""
-        if self.proxy_port is None:
+        if self.proxy_port is None or not self._needs_proxy():
             return {}
-        return proxy_environment(self.proxy_port, own_loopback=self._own_loopback)
+        return proxy_environment(self.proxy_port, own_loopback=self._open_sockets is not None)
 
     def watch(self) -> Watch:
         """Call this as a command starts, to collect the denials that may be its own."""
@@ -100,18 +116,32 @@ class Gate:
             server.sendto(reply, client)
 
     def _address_for(self, name: str) -> str:
-        assert self._listeners, "a name is allowed only where there is an allowlist"
+        if not self._listeners:
+            raise OSError("the gate has no listeners")
         return self._listeners.address_for(name)
 
-    def _start_proxy(self, open_sockets: OpenSockets | None, resolve: Resolve | None) -> None:
+    def _needs_proxy(self) -> bool:
+        """In a namespace with no way out, the resolver alone can name what was refused."""
+        sandbox = self._sandbox
+        return not self._open_sockets or (
+            network_mode(sandbox) != "deny" and bool(sandbox.allow_hosts)
+        )
+
+    def _update_proxy(self) -> None:
         from ringfence.net.listeners import Listeners
         from ringfence.net.proxy import Proxy
 
-        self._proxy = Proxy(self._sandbox, open_sockets, resolve, self._loop, self._ledger.record)
+        sandbox, open_sockets, record = self._sandbox, self._open_sockets, self._ledger.record
+        self._proxy = self._proxy or Proxy(sandbox, open_sockets, self._resolve, self._loop, record)
+        self._proxy.update(sandbox)  # first, so that no later failure leaves the old policy
         if open_sockets:
-            # These have their ports laid down, so they go before the proxy picks a free one.
-            self._listeners = Listeners(
-                self._sandbox, open_sockets, self._loop, self._proxy, self._ledger.record
-            )
-            self._ledger.catch_up = self._listeners.report_misses
-        self.proxy_port = self._proxy.listen()
+            if not self._listeners:
+                self._listeners = Listeners(sandbox, open_sockets, self._loop, self._proxy, record)
+                self._ledger.catch_up = self._listeners.report_misses
+            self._listeners.update(sandbox)
+        # Last, since the listeners have their ports laid down and the proxy can take any.
+        self.proxy_port = self.proxy_port or self._proxy.listen()
+
+
+def _unavailable(error: Exception) -> SandboxUnavailable:
+    return SandboxUnavailable(f"the network gate could not start: {error}")

@@ -24,6 +24,7 @@ from ringfence.policy.hosts import (
     join_entry,
     split_entry,
 )
+from ringfence.policy.sandbox import network_mode
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -40,7 +41,10 @@ _PORT_NUMBER = r"(?<![\w.])(?<!line )\d{1,5}(?!\w|[.:]\d)"
 
 
 class Listeners:
-    """The stand-ins of one gate. They change only under the loop's lock."""
+    """The stand-ins of one gate. There are none until `update`.
+
+    They change only under the loop's lock, which `update` and `address_for` expect to be held.
+    """
 
     def __init__(
         self,
@@ -59,24 +63,37 @@ class Listeners:
         self._sockets: dict[str, dict[int, socket.socket]] = {}  # by address and port
         self._names: dict[str, str] = {}  # the address of each name, least recently asked first
         self._names_seen = 0
-        entries = [split_entry(entry) for entry in sandbox.allow_hosts]
-        self._named_ports = {port for _, port in entries if port}
-        self._local_ports = allowed_ports(sandbox.allow_hosts, "localhost")
+        self._entries: tuple[str, ...] = ()
+        self._named_ports: set[int] = set()
+        self._local_ports: set[int | None] = set()
         self._attempts: namespace.Attempts | None = None
         # Held from reading an attempt until it is recorded, so that none is ever in between.
         self._reporting = threading.Lock()
         self._watch_attempts()
-        self._serve_localhost(port for port in self._local_ports if port)
-        for host in dict.fromkeys(host for host, _ in entries):
+
+    def update(self, sandbox: Sandbox) -> None:
+        """Stand in for what `sandbox` allows, and for nothing else."""
+        self._sandbox = sandbox
+        self._entries = sandbox.allow_hosts if network_mode(sandbox) == "allowlist" else ()
+        entries = [split_entry(entry) for entry in self._entries]
+        self._named_ports = {port for _, port in entries if port}
+        self._local_ports = allowed_ports(self._entries, "localhost")
+        self._serve_localhost()
+        for host in dict.fromkeys([*self._hosts.values(), *(host for host, _ in entries)]):
             if is_address(host) and host not in LOCALHOST:
                 self._serve_address(host)
+        for name in list(self._names):
+            if name in self._names:  # unless it made way for an earlier one
+                self.address_for(name)
 
     def address_for(self, name: str) -> str:
         """The address at which the allowed `name` can now be reached."""
         address = self._names.pop(name, None) or self._unused_address()
         self._names[name] = address
         ports = self._ports_of(name)
-        while len(self._names) > 1 and self._name_listeners() + len(ports) > bounds.NAME_LISTENERS:
+        self._sockets.setdefault(address, {})
+        more = len(ports - self._sockets[address].keys())
+        while len(self._names) > 1 and self._name_listeners() + more > bounds.NAME_LISTENERS:
             oldest = self._names.pop(next(iter(self._names)))
             self._serve(oldest, self._hosts[oldest], ())
             del self._hosts[oldest], self._sockets[oldest]
@@ -86,9 +103,11 @@ class Listeners:
     def follow_host_ports(self) -> None:
         """Where all of localhost is allowed, stand in for the services that the host has now."""
         if None in self._local_ports:
-            running = sorted(namespace.listening_ports())[: bounds.HOST_PORTS]
             with self._loop.lock:
-                self._serve_localhost([*running, *filter(None, self._local_ports)])
+                try:
+                    self._serve_localhost()
+                except OSError:
+                    pass  # those that were running before are still served
 
     def report_misses(self) -> None:
         """Record why each connection to a stand-in's address found no listener on its port."""
@@ -138,8 +157,10 @@ class Listeners:
             return  # such connections fail all the same, only unexplained
         self._loop.add(self._attempts.socket, self.report_misses)
 
-    def _serve_localhost(self, ports: Iterable[int]) -> None:
-        ports = set(ports)
+    def _serve_localhost(self) -> None:
+        ports = set(filter(None, self._local_ports))
+        if None in self._local_ports:
+            ports.update(sorted(namespace.listening_ports())[: bounds.HOST_PORTS])
         self._serve("127.0.0.1", "localhost", ports)
         try:
             self._serve("::1", "localhost", ports)
@@ -184,7 +205,7 @@ class Listeners:
                 sock.close()
 
     def _ports_of(self, host: str) -> set[int]:
-        ports = allowed_ports(self._sandbox.allow_hosts, host)
+        ports = allowed_ports(self._entries, host)
         return {*USUAL_PORTS, *self._named_ports} if None in ports else set(filter(None, ports))
 
     def _name_listeners(self) -> int:

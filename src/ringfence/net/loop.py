@@ -8,6 +8,8 @@ import os
 import select
 import sys
 
+from ringfence.net.task import Task
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from _socket import socket
@@ -25,17 +27,12 @@ class Loop:
         self._handlers: dict[int, tuple[socket, Callable[[], None]]] = {}
         self._changed = True
         self._closed = False
-        self._running = _thread.allocate_lock()
+        self._task: Task | None = None
         self._woken, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
 
     def start(self) -> None:
-        self._running.acquire()
-        try:
-            _thread.start_new_thread(self._run, ())
-        except RuntimeError:
-            self._running.release()
-            raise
+        self._task = Task(self._run)
 
     def add(self, sock: socket, handler: Callable[[], None]) -> None:
         """From now on call `handler`, which must not block, when `sock` can be read."""
@@ -60,7 +57,8 @@ class Loop:
                 return
             self._closed = True
             self._wake()
-        self._running.acquire(timeout=_JOIN_SECONDS)
+        if self._task:
+            self._task.wait(_JOIN_SECONDS)
         with self.lock:
             while self._handlers:
                 self._handlers.popitem()[1][0].close()
@@ -77,20 +75,17 @@ class Loop:
     def _run(self) -> None:
         # Signals are for the user's threads. Threads started from this one inherit the mask.
         _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
-        try:
-            while True:
-                with self.lock:
-                    if self._closed:
-                        return
-                    if self._changed:
-                        self._changed = False
-                        poll = select.poll()
-                        for descriptor in (self._woken, *self._handlers):
-                            poll.register(descriptor, select.POLLIN)
-                for descriptor, _ in poll.poll():
-                    self._dispatch(descriptor)
-        finally:
-            self._running.release()
+        while True:
+            with self.lock:
+                if self._closed:
+                    return
+                if self._changed:
+                    self._changed = False
+                    poll = select.poll()
+                    for descriptor in (self._woken, *self._handlers):
+                        poll.register(descriptor, select.POLLIN)
+            for descriptor, _ in poll.poll():
+                self._dispatch(descriptor)
 
     def _dispatch(self, descriptor: int) -> None:
         with self.lock:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import errno
+import os
 import socket
 import threading
 import time
 from typing import TYPE_CHECKING
 
 from ringfence.net import bounds, namespace
-from ringfence.net.dial import Dialer, Resolve
+from ringfence.net.dial import Dialer, Resolve, default_resolver
 from ringfence.net.exchange import Exchange, refusal
 from ringfence.net.relay import Relay
 from ringfence.net.resolver import is_this_machine
+from ringfence.net.task import Task
+from ringfence.net.upstream import Upstreams
 from ringfence.policy.denial import Denial
 from ringfence.policy.hosts import host_denial, is_address, is_loopback, join_entry
 
@@ -44,11 +47,12 @@ class Proxy:
         self._open_sockets = open_sockets
         self._loop = loop
         self._record = record
-        self._dialer = Dialer(sandbox, resolve)
+        self._resolve = resolve or default_resolver()
+        self._upstreams = Upstreams(os.environ)
         self._port = 0
         self._lock = threading.Lock()
-        self._relays: dict[Relay, None] = {}  # oldest first
-        self._threads: set[threading.Thread] = set()
+        self._dialers: dict[Relay, Dialer] = {}  # the live connections, oldest first
+        self._tasks: dict[Relay, Task] = {}
 
     def listen(self) -> int:
         """Serve HTTP and CONNECT on a free port of the loopback, and return the port."""
@@ -62,16 +66,27 @@ class Proxy:
         """Take each connection to the listening `sock` as one to `host`."""
         self._loop.add(sock, lambda: self._accept(sock, (host, port)))
 
+    def update(self, sandbox: Sandbox) -> None:
+        """Obey `sandbox` from now on, and cut the connections that it forbids."""
+        with self._lock:
+            self._sandbox = sandbox
+            for relay, dialer in list(self._dialers.items()):
+                if not dialer.change(sandbox):
+                    self._cut(relay)
+
     def close(self) -> None:
         """End every connection. Call it once the loop accepts no more."""
-        self._dialer.cancel()
         with self._lock:
-            relays, threads = list(self._relays), list(self._threads)
-        for relay in relays:
-            relay.abort()
+            for relay in list(self._dialers):
+                self._cut(relay)
+            tasks = list(self._tasks.values())
         deadline = time.monotonic() + _JOIN_SECONDS
-        for thread in threads:
-            thread.join(max(deadline - time.monotonic(), 0))
+        for task in tasks:
+            task.wait(deadline - time.monotonic())
+
+    def _cut(self, relay: Relay) -> None:
+        self._dialers.pop(relay).cancel()
+        relay.abort()
 
     def _accept(self, listener: socket.socket, destination: tuple[str, int] | None) -> None:
         try:
@@ -81,34 +96,30 @@ class Proxy:
                 time.sleep(_PAUSE_SECONDS)  # the listener stays readable, so we would spin
             raise
         relay = Relay(client)
-        thread = threading.Thread(
-            target=self._serve, args=(relay, destination), name="ringfence-gate", daemon=True
-        )
         try:
             client.setblocking(True)
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if self._admit(relay, thread, bounds.has_room_after(client.fileno())):
-                thread.start()
-                return
+            with self._lock:
+                if self._make_room(client):
+                    dialer = Dialer(self._sandbox, self._resolve, self._upstreams)
+                    self._tasks[relay] = Task(lambda: self._serve(relay, dialer, destination))
+                    self._dialers[relay] = dialer
+                    return
             self._turn_away(relay, destination)
         except (OSError, RuntimeError):
             relay.reset()  # the client has gone, or the machine has no thread to spare
-        self._release(relay, thread)
+        relay.close()
 
-    def _admit(self, relay: Relay, thread: threading.Thread, has_room: bool) -> bool:
-        """When full, make room by dropping the oldest idle connection: a flood then stalls none."""
-        with self._lock:
-            if len(self._threads) >= bounds.CONNECTIONS + _MOST_STRAGGLERS:
-                return False
-            if len(self._relays) >= bounds.CONNECTIONS or not has_room:
-                idle = next((other for other in self._relays if other.is_idle), None)
-                if idle is None:
-                    return False
-                del self._relays[idle]
-                idle.abort()
-            self._relays[relay] = None
-            self._threads.add(thread)
-        return True
+    def _make_room(self, client: socket.socket) -> bool:
+        """When full, drop the oldest idle connection, so that a flood of them stalls no other."""
+        if len(self._tasks) >= bounds.CONNECTIONS + _MOST_STRAGGLERS:
+            return False
+        if len(self._dialers) < bounds.CONNECTIONS and bounds.has_room_after(client.fileno()):
+            return True
+        idle = next((relay for relay in self._dialers if relay.is_idle), None)
+        if idle:
+            self._cut(idle)
+        return idle is not None
 
     def _turn_away(self, relay: Relay, destination: tuple[str, int] | None) -> None:
         target = join_entry(*destination) if destination else "the proxy"
@@ -120,19 +131,16 @@ class Proxy:
         else:
             relay.reply(refusal(503, str(denial)))
 
-    def _serve(self, relay: Relay, destination: tuple[str, int] | None) -> None:
+    def _serve(self, relay: Relay, dialer: Dialer, destination: tuple[str, int] | None) -> None:
         try:
-            Exchange(relay, self._dialer, self._own_server, self._record).serve(destination)
+            Exchange(relay, dialer, self._own_server, self._record).serve(destination)
         except (OSError, RuntimeError):
             relay.reset()  # as in `_accept`
         finally:
-            self._release(relay, threading.current_thread())
-
-    def _release(self, relay: Relay, thread: threading.Thread) -> None:
-        relay.close()
-        with self._lock:
-            self._relays.pop(relay, None)
-            self._threads.discard(thread)
+            relay.close()
+            with self._lock:
+                self._dialers.pop(relay, None)
+                del self._tasks[relay]
 
     def _socket_to(self, address: str) -> socket.socket:
         kind = namespace.stream_to(address)

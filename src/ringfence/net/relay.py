@@ -9,6 +9,8 @@ import threading
 import time
 from collections.abc import Iterator
 
+from ringfence.net.task import Task
+
 _SMALL, _LARGE = 1 << 14, 1 << 19
 _LINGER_SECONDS = 1.0
 _QUIET_SECONDS = 1.0
@@ -25,7 +27,7 @@ class Relay:
         self.awaits_answer = False
         self._client = client
         self._server: socket.socket | None = None
-        self._returner: threading.Thread | None = None
+        self._returner: Task | None = None
         self._detaching = False  # the server's end is then not the client's
         self._dropping = False
         self._delivering = False
@@ -42,16 +44,19 @@ class Relay:
         return self._done_asking or not (self._asked or self._answers)
 
     def receive(self, size: int, seconds: float | None) -> bytes:
-        if seconds is not None:
-            poll = select.poll()  # not a timeout on the socket, which the other thread shares
-            poll.register(self._client, select.POLLIN)
-            if not poll.poll(seconds * 1000):
-                raise TimeoutError
+        if seconds is not None and not self._is_ready(select.POLLIN, seconds):
+            raise TimeoutError
         return self._client.recv(size)
 
-    def reply(self, data: bytes) -> None:
-        """Send bytes of our own to the client, while no server is attached."""
-        self._client.sendall(data)
+    def reply(self, data: bytes | memoryview) -> None:
+        """Send to the client. The owner may do so only while no server is attached."""
+        self._delivering = True
+        try:
+            if self._aborted:
+                raise ConnectionAbortedError
+            self._client.sendall(data)
+        finally:
+            self._delivering = False
 
     def attach(self, server: socket.socket, greeting: bytes = b"") -> None:
         """Take `server` over, and carry all that it sends to the client, after `greeting`."""
@@ -62,11 +67,7 @@ class Relay:
         self._detaching = self._dropping = False
         if greeting:
             self.reply(greeting)
-        returner = threading.Thread(
-            target=self._return_answers, args=(server,), name="ringfence-relay", daemon=True
-        )
-        returner.start()
-        self._returner = returner
+        self._returner = Task(lambda: self._return_answers(server))
 
     def send(self, data: bytes) -> None:
         assert self._server
@@ -87,15 +88,16 @@ class Relay:
             self._detaching = True
             self._shut(self._server, socket.SHUT_WR)
             answers = self._answers
-            self._returner.join(_QUIET_SECONDS)
-            quiet = answers == self._answers and not self._delivering
-            whole = quiet or not self._returner.is_alive()
+            ended = self._returner.wait(_QUIET_SECONDS)
+            whole = ended or (answers == self._answers and not self._delivering)
         self.drop_server()
         self.awaits_answer = False
         return whole
 
     def finish(self) -> None:
         """Send no more to the server, and wait until the client has all of its answer."""
+        if self._aborted:
+            return
         self._done_asking = True
         self._shut(self._server if self._returner else self._client, socket.SHUT_WR)
         # Closing with bytes unread sends a reset, which could overtake the answer.
@@ -108,7 +110,7 @@ class Relay:
         except OSError:
             return  # the client has gone, so no answer is worth waiting for
         if self._returner:
-            self._returner.join()
+            self._returner.wait()
 
     def reset(self) -> None:
         """Let the client see an error and not a clean end, as it would without us."""
@@ -124,10 +126,18 @@ class Relay:
         """Wake both threads, wherever they wait on a socket."""
         self._aborted = True
         self.reset()
-        self._shut(self._client, socket.SHUT_RDWR)
+        # Only shutting down for writing wakes a stuck send, but a client that has read everything
+        # would take that for a clean end. So a send that can finish is left to.
+        while self._delivering:
+            with self._lock:
+                stuck = self._delivering and not self._is_ready(select.POLLOUT, 0)
+            if stuck:
+                self._shut(self._client, socket.SHUT_RDWR)
+                return
+            time.sleep(0.001)
 
     def close(self) -> None:
-        if self._returner and self._returner.is_alive():
+        if self._returner and not self._returner.wait(0):
             self.abort()
         self.drop_server()
         with self._lock:
@@ -138,11 +148,16 @@ class Relay:
         if self._returner:
             self._detaching = self._dropping = True
             self._shut(self._server, socket.SHUT_RDWR)
-            self._returner.join()
+            self._returner.wait()
         with self._lock:
             if self._server:
                 self._server.close()
             self._server = self._returner = None
+
+    def _is_ready(self, event: int, seconds: float) -> bool:
+        poll = select.poll()  # not a timeout on the socket, which both threads share
+        poll.register(self._client, event)
+        return bool(poll.poll(seconds * 1000))
 
     def _shut(self, sock: socket.socket | None, how: int) -> None:
         with self._lock:
@@ -159,14 +174,12 @@ class Relay:
                     return
                 self._answers += 1
                 self.awaits_answer = False
-                self._delivering = True
-                self._client.sendall(data)
-                self._delivering = False
+                self.reply(data)
         except OSError:
             if not self._detaching:
                 self.reset()
         else:
-            if not self._detaching:
+            if not (self._detaching or self._aborted):
                 self._shut(self._client, socket.SHUT_WR)
 
 

@@ -11,7 +11,8 @@ import os
 import select
 import socket
 import ssl
-import threading
+
+from ringfence.net.task import Task
 
 _CHUNK = 1 << 16
 
@@ -20,7 +21,10 @@ def wrap(sock: socket.socket, host: str) -> ssl.SSLSocket:
     """Take `sock` over for a handshake that will verify `host`."""
     context = _context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
     with sock:
-        return context.wrap_socket(sock, server_hostname=host, do_handshake_on_connect=False)
+        # As bytes, or Python would load its IDNA codec.
+        return context.wrap_socket(
+            sock, server_hostname=host.encode(), do_handshake_on_connect=False
+        )
 
 
 @functools.lru_cache(maxsize=1)
@@ -32,7 +36,7 @@ def bridge(secure: ssl.SSLSocket) -> socket.socket:
     """A plain socket joined to `secure`. Closing it ends the connection and the thread."""
     ours, theirs = socket.socketpair()
     theirs.setblocking(True)
-    threading.Thread(target=_drive, args=(secure, ours), name="ringfence-tls", daemon=True).start()
+    Task(lambda: _drive(secure, ours))
     return theirs
 
 
