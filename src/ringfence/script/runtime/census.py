@@ -2,13 +2,15 @@
 
 Natives declare large allocations, and Python's own count of heap blocks shows the small ones.
 Both overstate, since they include garbage and other threads. So they only decide when to walk
-the data, and the walk decides whether the limit is reached.
+the data, and the walk decides whether the limit is reached. Neither sees an integer that grows
+by inline arithmetic, so a walk is also due once the time has passed in which the room could fill.
 """
 
 from __future__ import annotations
 
 import gc
 import sys
+from time import monotonic
 from types import CellType, FunctionType
 
 from ringfence.script.runtime.journal import Journal
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
     from ringfence.script.runtime.meter import Meter
 
 _BYTES_PER_BLOCK = 96
+_BYTES_PER_SECOND = 2e9
+_WAIT_PER_WALK = 8  # so that walks by the clock take at most a ninth of the time
 _OBJECTS_PER_CLOCK_CHECK = 4096
 _CONTAINERS = (tuple, list, dict, set, frozenset, CellType)
 _LEAVES = frozenset({str, bytes, int, float, bytearray})
@@ -38,6 +42,7 @@ class Census:
         self._live = 0
         self._declared = 0
         self._blocks = sys.getallocatedblocks()
+        self._due = monotonic() + self._quota / _BYTES_PER_SECOND
 
     def room(self, running: Meter, declared: int, coming: int) -> int:
         """Bytes that may be declared, after `coming`, before asking again. Negative to refuse."""
@@ -48,11 +53,14 @@ class Census:
         growth = declared - self._declared + (blocks - self._blocks) * _BYTES_PER_BLOCK
         # Near the limit, walking after every allocation would take quadratic time.
         allowed = max(self._quota - self._live, self._quota // 4)
-        if growth + coming <= allowed:
+        now = monotonic()
+        if growth + coming <= allowed and now < self._due:
             return allowed - growth - coming
         self._live = self._measure(running, self._quota - coming) + coming
         self._declared = declared + coming
         self._blocks = sys.getallocatedblocks()
+        took = monotonic() - now
+        self._due = now + took + max(took * _WAIT_PER_WALK, self._quota / _BYTES_PER_SECOND)
         if self._live > self._quota:
             return -1
         return max(self._quota - self._live, self._quota // 4)

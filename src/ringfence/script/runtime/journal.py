@@ -15,13 +15,16 @@ ABSENT = object()
 class Journal:
     """Call the fitting method *before* a write. Only the first write to a place costs anything."""
 
-    __slots__ = ("actions", "attributes", "containers", "items")
+    __slots__ = ("actions", "attributes", "containers", "items", "known")
 
     def __init__(self) -> None:
         self.items: dict[tuple[int, Any], tuple[dict[Any, Any], object]] = {}
         self.attributes: dict[tuple[int, str], tuple[object, object]] = {}
         self.containers: dict[int, tuple[Any, Any]] = {}
         self.actions: dict[object, Callable[[], object]] = {}
+        # The ids of containers that need no `container` call: made in the block, or remembered
+        # already. An id that is used again belongs to something newer, so it is still right.
+        self.known: set[int] = set()
 
     def item(self, table: dict[Any, Any], key: object) -> None:
         """Remember one entry of `table`, or that it has none."""
@@ -69,3 +72,4 @@ class Journal:
             action()
         # Values that were made in the block may name this journal as their birthplace for ever.
         self.items, self.attributes, self.containers, self.actions = {}, {}, {}, {}
+        self.known.clear()

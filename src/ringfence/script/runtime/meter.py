@@ -35,6 +35,8 @@ _BATCH = 256
 _BYTES_PER_STEP = 1024
 # Batches between looks at the heap, which cost more than looks at the clock.
 _BATCHES_PER_SAMPLE = 8
+# Bytes that may be compared or copied between looks at the clock.
+_BYTES_PER_BATCH = 16 << 20
 
 
 class Meter:
@@ -47,6 +49,7 @@ class Meter:
     __slots__ = (
         "_batch",
         "_census",
+        "_longest_batch",
         "_memory_left",
         "_polls",
         "_steps_left",
@@ -56,6 +59,7 @@ class Meter:
         "fuel",
         "journal",
         "limits",
+        "owed",
         "parent",
         "rt",
         "steps",
@@ -71,6 +75,8 @@ class Meter:
         self.journal = rt.journal
         self.tripped: LimitExceeded | None = None
         self.steps = self.allocated = self.written = self._polls = 0
+        self.owed = 0  # small allocations, which inline code adds up for the next `poll`
+        self._longest_batch = _BATCH if parent is None else parent._longest_batch
         self.deadline: float = _NEVER if limits.timeout is None else monotonic() + limits.timeout
         self._steps_left: float = limits.steps or _NEVER
         self._memory_left: float = limits.memory or _NEVER
@@ -80,7 +86,7 @@ class Meter:
             self.deadline = min(self.deadline, parent.deadline)
             self._steps_left = min(self._steps_left, parent._steps_left)
             self._memory_left = min(self._memory_left, parent._memory_left)
-        self.fuel = self._batch = _BATCH if self._steps_left > _BATCH else int(self._steps_left)
+        self.fuel = self._batch = int(min(self._steps_left, self._longest_batch))
 
     def close(self) -> None:
         """Charge the parent for all that was spent. Call it when the body ends, however it ends."""
@@ -91,6 +97,8 @@ class Meter:
             parent.fuel -= self.steps + 1
             parent.allocated += self.allocated
             parent._memory_left -= self.allocated
+            parent.owed += self.owed
+            parent._longest_batch = self._longest_batch
 
     def step(self, count: int = 1) -> None:
         """Charge for `count` steps of work that is about to be done."""
@@ -106,6 +114,12 @@ class Meter:
         self.allocated += size
         self.fuel -= size // _BYTES_PER_STEP
         if self.fuel < 0:
+            self.poll()
+
+    def handles(self, size: int) -> None:
+        """Look at the clock more often, since one step may now go through `size` bytes."""
+        if size * self._longest_batch > _BYTES_PER_BATCH:
+            self._longest_batch = _BYTES_PER_BATCH // size
             self.poll()
 
     def expect(self, seconds: float) -> None:
@@ -143,9 +157,13 @@ class Meter:
             self.trip(owner, "steps")
         self._check_time(monotonic())
         self._polls += 1
-        if self._memory_left != _NEVER and self._polls % _BATCHES_PER_SAMPLE == 1:
+        self.allocated += self.owed
+        self._memory_left -= self.owed
+        self.owed = 0
+        is_due = self._memory_left != _NEVER and self._polls % _BATCHES_PER_SAMPLE == 1
+        if is_due or self._memory_left < 0:
             self._weigh(0)
-        self.fuel = self._batch = _BATCH if self._steps_left > _BATCH else int(self._steps_left)
+        self.fuel = self._batch = int(min(self._steps_left, self._longest_batch))
 
     def chain(self) -> list[Meter]:
         """This meter and those around it, innermost first."""

@@ -20,7 +20,6 @@ class HostProxy:
     for the object in messages. As a context manager, the proxy is revoked at the end.
     """
 
-    not_guest_data = True
     __slots__ = ("_calls", "_name", "_needs")
 
     def __init__(
