@@ -213,7 +213,10 @@ class Globals:
     def __setitem__(self, name: str, value: Any) -> None:
         language = self._language
         _expect(name, str, '"config"')
-        self._interpreter._rt.run(lambda: language.define(name, language.from_python(value)))
+        if type(value).__module__.startswith("ringfence.") or not callable(value):
+            self._interpreter._rt.run(lambda: language.define(name, language.from_python(value)))
+        else:  # under its name, so that a block's `apis` and `deny` can name it
+            self._interpreter.register_fn(name, value)
 
     def __contains__(self, name: str) -> bool:
         try:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import gc
 import sys
+from functools import partial
 from time import monotonic
 from types import CellType, FunctionType
 
@@ -127,7 +128,10 @@ def _parts(value: Any) -> list[Any] | None:
     if kind is dict:
         return [*value, *value.values()]
     if kind is FunctionType:
-        return list(value.__closure__ or ())
+        # Compiled code lists under this name the constants that it keeps alive.
+        return [*(value.__closure__ or ()), value.__globals__.get("guest_data")]
+    if kind is partial:
+        return [value.func, *value.args]
     if isinstance(value, _CONTAINERS):
         return gc.get_referents(value)
     if kind.__module__.startswith("immutables"):

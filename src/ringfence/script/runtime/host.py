@@ -50,7 +50,7 @@ class GuestFunction:
 
     def __call__(self, *args: Any) -> Any:
         language = self._language
-        values = [language.from_python(arg) for arg in args]
+        values = self._rt.run(lambda: [language.from_python(arg) for arg in args])
         return enter(
             self._rt, language, lambda: language.to_python(language.call(self.function, values))
         )

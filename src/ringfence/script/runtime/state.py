@@ -10,6 +10,7 @@ import os
 import sys
 import time
 from _thread import RLock, _local
+from _weakref import ref
 
 from ringfence.policy.caps import Caps
 from ringfence.policy.errors import LimitExceeded
@@ -108,7 +109,7 @@ class Runtime:
         self.state: dict[object, Any] = {}
         self.roots: list[object] = [self.variables, self.state]
         self.on_bar: Callable[[], None] | None = None
-        self._bound: dict[Native, partial[Any]] = {}
+        self._bound: dict[Native, ref[partial[Any]]] = {}
         self._lock = RLock()
 
     def run(self, body: Callable[[], T]) -> T:
@@ -154,9 +155,12 @@ class Runtime:
 
     def bind(self, native: Native) -> partial[Any]:
         """`native` as a guest value of this interpreter."""
-        bound = self._bound.get(native)
+        table = self._bound
+        bound = table[native]() if native in table else None
         if bound is None:
-            bound = self._bound[native] = partial(native.function)
+            bound = partial(native.function)
+            # Weakly, since a host may pass a new function to every call.
+            table[native] = ref(bound, lambda _: table.pop(native, None))
             self._aim(bound, native)
         return bound
 
@@ -164,8 +168,9 @@ class Runtime:
         """Put in force a rule on which natives may be called at all, whoever holds them."""
         if barred is not self.barred:
             self.barred = barred
-            for native, bound in self._bound.items():
-                self._aim(bound, native)
+            for native, weak in self._bound.copy().items():
+                if (bound := weak()) is not None:
+                    self._aim(bound, native)
             if self.on_bar is not None:
                 self.on_bar()
 
@@ -203,6 +208,7 @@ class Runtime:
         """Wait, or refuse at once if the wait would pass the deadline."""
         if self.meter is not None:
             self.meter.expect(seconds)
+        self._flush()
         time.sleep(max(seconds, 0))
 
     # Streams
@@ -213,6 +219,7 @@ class Runtime:
 
     def write_error(self, text: str) -> None:
         """Write to the script's standard error."""
+        self._flush()
         self._write(self.stderr or sys.stderr, text)
 
     def _write(self, stream: TextIO, text: str) -> None:
@@ -233,7 +240,16 @@ class Runtime:
 
     def input(self) -> TextIO:
         """The script's standard input."""
+        self._flush()
         return self.stdin or sys.stdin
+
+    def _flush(self) -> None:
+        # So that a prompt shows before a wait, and the two streams stay in order.
+        try:
+            if self.stdout is None and sys.stdout is not None:
+                sys.stdout.flush()
+        except (OSError, ValueError):
+            pass  # the next write reports it
 
     # The environment, chance and the natives' own state
 

@@ -72,6 +72,12 @@ def read(text: str, file: str | None = None) -> Source:
     return reader.source
 
 
+def read_first(text: str) -> Any:
+    """The first form in `text`, or nil. What follows it is not looked at."""
+    reader = _Reader(text, Source())
+    return reader.form(0) if reader.skip_blanks() else None
+
+
 class _Reader:
     not_guest_data = True
 

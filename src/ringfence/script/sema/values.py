@@ -228,7 +228,7 @@ class Promise(Opaque):
 class Macro(Opaque):
     """The result of `defmacro`. It has no scope of its own: its body runs in the caller's."""
 
-    __slots__ = ("body", "name", "params", "source")
+    __slots__ = ("body", "closure", "compiling", "expander", "name", "params", "source")
     type_name = "macro"
 
     def __init__(self, name: str, params: Any, body: tuple[Any, ...], source: Any) -> None:
@@ -236,6 +236,10 @@ class Macro(Opaque):
         self.params = params
         self.body = body
         self.source = source
+        # Its body, compiled for the global scope and for a local one.
+        self.expander: Any = None
+        self.closure: Any = None
+        self.compiling = False
 
     def describe(self) -> str:
         return f"<macro {self.name}>"

@@ -1,0 +1,351 @@
+"""The analyser: forms to nodes, with macros expanded.
+
+It has two routes. The static one turns local variables into Python's. The dynamic one keeps them
+in `Scope` objects and looks for macros as each call runs; code takes it when it could bind or
+read names that the source does not show.
+"""
+
+from __future__ import annotations
+
+from ringfence.script.runtime.errors import GuestError
+from ringfence.script.sema import operations
+from ringfence.script.sema.forms import FORMS
+from ringfence.script.sema.later_forms import LATER_FORMS
+from ringfence.script.sema.maps import MAPS, PLAIN_KEYS, Map
+from ringfence.script.sema.nodes import (
+    NIL,
+    Bind,
+    Call,
+    Choice,
+    Const,
+    Enter,
+    Function,
+    Gather,
+    Lexical,
+    Local,
+    Node,
+    Operation,
+    Sequential,
+    Use,
+    Variable,
+)
+from ringfence.script.sema.patterns import destructure
+from ringfence.script.sema.scopes import UNSET, Scope
+from ringfence.script.sema.values import Chain, Macro, Symbol, Vector
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from ringfence.script.sema.nodes import Signature
+    from ringfence.script.sema.reader import Position
+    from ringfence.script.sema.units import Unit
+
+MAX_FORMS = 200_000
+# A macro may use itself in a branch that ends the recursion only when the program runs.
+_MAX_EXPANSION_DEPTH = 64
+_MAX_EXPANSIONS = 4000
+# CPython allows 20 nested loops and handlers in one function.
+_MAX_BLOCKS = 12
+_DEFINERS = frozenset({"define", "defun", "def", "defn", "defmacro"})
+
+
+class NeedsScopes(Exception):
+    """This code must take the dynamic route."""
+
+
+class TooLarge(GuestError):
+    """Unlike a malformed form, this is raised before any of the code runs."""
+
+
+class Analyser:
+    """Analyses the code of one unit."""
+
+    not_guest_data = True
+
+    def __init__(self, unit: Unit, *, dynamic: bool, within: Scope | None = None) -> None:
+        self.unit = unit
+        self.module = unit.module
+        self.rt = unit.module.rt
+        self.dynamic = dynamic
+        self.within = within
+        self.position: Position | None = unit.position
+        self.size = 0
+        self.branches = 0  # how many constructs around here might skip or repeat this code
+        self.expansions = 0
+        self.in_block = False
+        self._moment = 0
+        self._expanding = 0
+        self._uses: list[Use] = []
+
+    # Whole units
+
+    def chunk(self, build: Callable[[Analyser, Lexical], Node]) -> Function:
+        """A function that takes a `Scope` or a `Module`, and runs there what `build` makes."""
+        function = Function(None, None)
+        root = Lexical(None, function, 0)
+        root.live = self.variable(root)
+        function.parameters.append(root.live)
+        function.body = build(self, root)
+        return self._resolved(function)
+
+    def global_function(self, signature: Signature) -> Function:
+        """A lambda that has no local variables around it."""
+        return self._resolved(self._function(signature, Lexical(None, Function(None, None), 0)))
+
+    def _resolved(self, function: Function) -> Function:
+        for use in self._uses:
+            use.resolve()
+            if not use.settled:
+                self.unit.reads.add(use.name)
+        return function
+
+    # Forms
+
+    def form(self, form: Any, scope: Lexical) -> Node:
+        """The node for `form`. A malformed one raises its error only if it is reached."""
+        self.grow()
+        kind = type(form)
+        if kind is Symbol:
+            return self._reference(form.name, scope)
+        if kind is Chain:
+            form = form.items()
+        elif kind is not tuple:
+            return self._literal(form, scope)
+        if not form:
+            return NIL
+        outer = self.position, self.branches, scope.function.blocks
+        self.position = self.unit.source.position(form) or self.position
+        try:
+            special = self._special(form[0], scope)
+            return special(self, form[1:], scope) if special else self._call(form, scope)
+        except TooLarge:
+            raise
+        except GuestError as error:
+            return self.failure(error)
+        finally:
+            self.position, self.branches, scope.function.blocks = outer
+
+    def body(self, forms: Sequence[Any], scope: Lexical) -> Node:
+        for form in forms:
+            if type(form) is tuple and len(form) > 2 and getattr(form[0], "name", 0) in _DEFINERS:
+                target = form[1][0] if type(form[1]) is tuple and form[1] else form[1]
+                if type(target) is Symbol and scope.parent is not None:
+                    scope.declared.add(target.name)
+        nodes = []
+        for form in forms:
+            nodes.append(self.form(form, scope))
+        return nodes[0] if len(nodes) == 1 else Sequential(nodes)
+
+    def failure(self, error: GuestError) -> Node:
+        return self.operation(operations.fail, Const((error.message, error.kind, error.details)))
+
+    def operation(self, function: Callable[..., Any], *args: Node) -> Node:
+        return Operation(function, args, self.position)
+
+    def grow(self) -> None:
+        """Count one more form. Code made by a program can share structure, and so be vast."""
+        self.size += 1
+        if self.size % 256 == 0:
+            if self.size > MAX_FORMS:
+                raise TooLarge(f"one function or top-level form may hold {MAX_FORMS} forms at most")
+            self.rt.check_limits()
+
+    def _literal(self, form: Any, scope: Lexical) -> Node:
+        if type(form) is Vector:
+            items = [self.form(item, scope) for item in form]
+            if all(type(item) is Const for item in items):
+                return Const(Vector([item.value for item in items]))  # type: ignore[attr-defined]
+            return Operation(Vector, [Gather(items)])
+        if type(form) is not Map:
+            return Const(form)
+        entries = form.entries()
+        if not all(type(key) in PLAIN_KEYS and type(key) is not Symbol for key, _ in entries):
+            parts = [self.form(part, scope) for entry in entries for part in entry]
+            return Operation(operations.make_map, [Gather(parts)])
+        keys = [key for key, _ in entries]
+        values = [self.form(value, scope) for _, value in entries]
+        constants = [value.value for value in values if type(value) is Const]
+        if len(constants) == len(keys):
+            return Const(Map(dict(zip(keys, constants, strict=True))))
+        return Operation(Map, [Gather(values, keys)])
+
+    def _special(self, head: Any, scope: Lexical) -> Callable[..., Node] | None:
+        if type(head) is not Symbol:
+            return None
+        name = head.name
+        if name in LATER_FORMS and not scope.declares(name):
+            # Older programs define `while` or `->` for themselves, and theirs must win.
+            self.unit.depends.add(name)
+            self.module.assumed.setdefault(name, {})
+            if (self.within or self.module).peek(name) is UNSET:
+                return LATER_FORMS[name]
+        return FORMS.get(name)
+
+    def _call(self, form: tuple[Any, ...], scope: Lexical) -> Node:
+        head = form[0]
+        if not self.dynamic and type(head) is Symbol and not scope.declares(head.name):
+            self.unit.depends.add(head.name)
+            if type(macro := self.module.peek(head.name)) is Macro:
+                return self._expand(macro, form, scope)
+        callee = self.form(head, scope)
+        may_be_macro = self.dynamic and (type(callee) is not Const or type(callee.value) is Macro)
+        if type(head) is Macro:
+            self.need_scopes()
+        self.branches += may_be_macro
+        args = []
+        for arg in form[1:]:
+            args.append(self.form(arg, scope))
+        if not may_be_macro:
+            return Call(callee, args, self.position)
+        held, live = self.variable(scope), self.live(scope)
+        expander = self.unit.macro_site(form, self.position)
+        expansion = Call(self.operation(expander, Local(held), live), [live], self.position)
+        is_macro = Operation(operations.is_macro, [Local(held)])
+        choice = Choice([(is_macro, expansion)], Call(Local(held), args, self.position))
+        return Sequential([Bind(held, callee), choice])
+
+    def _expand(self, macro: Macro, form: tuple[Any, ...], scope: Lexical) -> Node:
+        self.expansions += 1
+        # In a block the macro must run with the block's rights, so not now.
+        if self.in_block or self._expanding > _MAX_EXPANSION_DEPTH:
+            raise NeedsScopes
+        if self.expansions > _MAX_EXPANSIONS:
+            raise NeedsScopes
+        expansion = self.unit.expand_early(macro, form[1:], scope.declares)
+        if scope.function.parent is not None and not self._expanding:
+            self._capture_names(form[1:], scope)
+        self._expanding += 1
+        try:
+            return self.form(expansion, scope)
+        finally:
+            self._expanding -= 1
+
+    def _capture_names(self, form: Any, scope: Lexical) -> None:
+        # Should the macro be rebound, closures that exist by then need all that it was given.
+        self.grow()
+        if type(form) is Symbol and scope.declares(form.name):
+            self.use(form.name, scope)
+        elif type(form) in (tuple, Vector, Chain, *MAPS):
+            for item in form.entries() if type(form) in MAPS else form:
+                self._capture_names(item, scope)
+
+    # Names
+
+    def need_scopes(self) -> None:
+        if not self.dynamic:
+            raise NeedsScopes
+
+    def _now(self) -> int:
+        self._moment += 1
+        return self._moment
+
+    def variable(self, scope: Lexical, name: str | None = None) -> Variable:
+        """A new variable. Without a name it is the compiler's own, and is written once."""
+        moment = self._now()
+        return Variable(name, f"v{moment}", scope.function, moment)
+
+    def live(self, scope: Lexical) -> Node:
+        """The `Scope` or `Module` that stands for `scope` at run time."""
+        owner = scope.owner()
+        if owner.live is None:
+            return Const(self.module)
+        return Local(scope.function.capture(owner.live))
+
+    def _reference(self, name: str, scope: Lexical) -> Node:
+        if not self.dynamic and not scope.declares(name):
+            self.unit.depends.add(name)
+            if type(self.module.peek(name)) is Macro:
+                raise NeedsScopes  # it may be bound to a local name, and used through that
+        return self.use(name, scope)
+
+    def use(self, name: str, scope: Lexical, value: Node | None = None) -> Node:
+        """Read `name`, or set it to `value`."""
+        if not self.dynamic:
+            self._uses.append(Use(name, scope, self._now(), self.position, value))
+            return self._uses[-1]
+        if value is None:
+            return self.operation(operations.get, self.live(scope), Const(name))
+        return self.operation(operations.assign, self.live(scope), Const(name), value)
+
+    def define(self, name: str, scope: Lexical, value: Node) -> Node:
+        owner = scope.owner()
+        if self.dynamic or owner.parent is not None:
+            owner.declared.add(name)
+        if self.dynamic or owner.parent is None:
+            where = self.live(scope) if self.dynamic else Const(self.module)
+            return self.operation(operations.define, where, Const(name), value)
+        variable = self._declare(name, owner, sure=self.branches == owner.branches)
+        if variable.function is not scope.function:
+            variable.maybe = True
+            scope.function.capture(variable)
+        return Bind(variable, value)
+
+    def _declare(self, name: str, scope: Lexical, *, sure: bool = True) -> Variable:
+        scope.declared.add(name)
+        variable = scope.names.get(name)
+        if variable is None:
+            variable = scope.names[name] = self.variable(scope, name)
+        elif sure:
+            self._now()
+        variable.writes += 1 if sure else 2
+        if sure:
+            variable.ready = min(variable.ready, self._moment)
+        return variable
+
+    def scope(self, parent: Lexical, function: Function | None = None) -> tuple[Lexical, Node]:
+        """A new scope, and the node that enters it."""
+        scope = Lexical(parent, function or parent.function, self.branches)
+        if not self.dynamic:
+            return scope, Enter(scope)
+        scope.shared = True
+        outer = self.live(scope)
+        scope.shared = False
+        scope.live = self.variable(scope)
+        return scope, Bind(scope.live, Operation(Scope, [outer]))
+
+    # Functions
+
+    def function(self, signature: Signature, scope: Lexical) -> Node:
+        if scope.parent is None and self.within is None:
+            return Const(self.unit.lazy_function(signature))
+        return self._function(signature, scope)
+
+    def _function(self, signature: Signature, outer: Lexical) -> Function:
+        function = Function(outer.function if outer.parent or outer.live else None, signature)
+        scope, enter = self.scope(outer, function)
+        steps = [enter]
+        own_name = signature.name if signature.names_itself else None
+        patterns = [*signature.fixed, *([] if signature.rest is None else [signature.rest])]
+        plain = not self.dynamic and len({*map(id, patterns)}) == len(patterns)
+        for pattern in patterns:
+            if plain and type(pattern) is Symbol and pattern.name not in (own_name, *scope.names):
+                function.parameters.append(self._declare(pattern.name, scope))
+            else:
+                function.parameters.append(self.variable(scope))
+                steps.append(destructure(self, pattern, Local(function.parameters[-1]), scope))
+        if own_name is not None and not self.dynamic and own_name not in scope.names:
+            function.itself = self._declare(own_name, scope)
+        elif own_name is not None:
+            function.itself = self.variable(scope)
+            steps.append(self.define(own_name, scope, Local(function.itself)))
+        function.body = Sequential([*steps, self.body(signature.body, scope)])
+        return function
+
+    def thunk(self, scope: Lexical, build: Callable[[Lexical], Node]) -> Function:
+        """A function of no arguments that shares `scope`, definitions and all."""
+        function = Function(scope.function, None)
+        inner = Lexical(scope, function, -1)
+        inner.shared = True
+        self.branches += 1
+        function.body = build(inner)
+        self.branches -= 1
+        return function
+
+    def nested(self, scope: Lexical, build: Callable[[Lexical], Node]) -> Node:
+        """What `build` makes: a loop or a handler, of which a function can nest only so many."""
+        if scope.function.blocks >= _MAX_BLOCKS:
+            return Call(self.thunk(scope, build), [], self.position, inward=True)
+        scope.function.blocks += 1
+        return build(scope)

@@ -1,0 +1,438 @@
+"""The emitter: nodes to Python syntax trees.
+
+Every lambda becomes a top-level factory that takes the captured variables and returns the closure.
+So a closure made in a loop keeps that pass's values, and lambdas nest without limit. Guest text
+reaches the tree only as constants and as the keys of globals, never as a name of Python's.
+"""
+
+from __future__ import annotations
+
+from ringfence.script.sema import operations
+from ringfence.script.sema import syntax as py
+from ringfence.script.sema.calls import finish
+from ringfence.script.sema.inline import RULES, TESTS, Operands
+from ringfence.script.sema.maps import Map
+from ringfence.script.sema.nodes import (
+    Bind,
+    Call,
+    Choice,
+    Const,
+    Enter,
+    Function,
+    Gather,
+    Local,
+    Logic,
+    Loop,
+    Operation,
+    Sequential,
+    Try,
+    Use,
+)
+from ringfence.script.sema.scopes import GLOBAL, UNSET, Box
+from ringfence.script.sema.traces import Site, caught
+from ringfence.script.sema.values import Keyword, Lambda
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from ringfence.script.sema.nodes import Node, Variable
+    from ringfence.script.sema.syntax import Expr, Statement
+    from ringfence.script.sema.units import Assembly
+
+    Block = list[Statement]
+
+# Where a value goes, when not into the variable so named.
+RETURN, DISCARD = "<return>", "<discard>"
+# Beyond this, clauses follow one another, since CPython's compiler recurses on `elif`.
+_NESTED_CLAUSES = 16
+_NIL = py.literal(None)
+
+
+class Emitter:
+    """Emits one function. A method that takes `out` appends the statements that must come first."""
+
+    not_guest_data = True
+
+    def __init__(self, assembly: Assembly, function: Function) -> None:
+        self.assembly = assembly
+        self.module = assembly.unit.module
+        self.constant = assembly.constant
+        self.function = function
+        self.site = assembly.unit.site
+        self._rt = self.constant(self.module.rt)
+        self._temporaries = 0
+        self._loops = False
+        self._variadic = function.signature is not None and function.signature.rest is not None
+
+    def factory(self, name: str, site: int, *, is_global: bool) -> Statement:
+        """The factory. That of a global function takes the function itself, which exists first."""
+        function, itself = self.function, self.function.itself
+        own = itself.slot if itself is not None and itself.writes <= 1 else "itself"
+        body = self._tick()
+        if itself is not None and own != itself.slot:
+            body.append(py.assign(itself.slot, py.name(own)))
+        for variable in (*function.parameters, itself):
+            if variable is not None and variable.boxed:
+                body.append(self._box(variable, py.name(variable.slot)))
+        self.into(function.body, RETURN, body)
+        body = [py.forever(body)] if self._loops else body
+        if is_global:
+            body.append(py.effect(py.name(own)))  # unreachable, but it makes the cell
+        fixed = [variable.slot for variable in function.parameters]
+        rest = fixed.pop() if self._variadic else None
+        inner = "function" if is_global else own
+        made = [py.function(inner, fixed, rest, body, site), py.give(py.name(inner))]
+        captured = [own] if is_global else [variable.slot for variable in function.free]
+        return py.function(name, captured, None, made, py.NOWHERE)
+
+    def temporary(self) -> str:
+        self._temporaries += 1
+        return f"t{self._temporaries}"
+
+    def _tick(self) -> Block:
+        meter, fuel = py.name("meter"), py.attribute(py.name("meter"), "fuel")
+        poll = py.effect(py.call(py.attribute(meter, "poll"), []))
+        spend = [
+            py.assign("meter", py.attribute(self._rt, "meter")),
+            py.assign_attribute(meter, "fuel", py.arithmetic(fuel, "-", py.literal(1))),
+            py.branch(py.compare(fuel, "<", py.literal(0)), [poll]),
+        ]
+        return [py.branch(py.compare(py.attribute(self._rt, "meter"), "is not", _NIL), spend)]
+
+    def _box(self, variable: Variable, value: Expr) -> Statement:
+        born = py.attribute(self._rt, "journal")
+        return py.assign(variable.slot, py.call(self.constant(Box), [value, born]))
+
+    def _is(self, value: Expr, kind: type) -> Expr:
+        return py.compare(py.call(self.constant(type), [value]), "is", self.constant(kind))
+
+    # Values
+
+    def value(self, node: Any, out: Block) -> Expr:
+        """An expression for `node`, to be used once, before anything else is emitted."""
+        kind = type(node)
+        if kind is Const:
+            return self.constant(node.value)
+        if kind is Local:
+            return py.name(node.variable.slot)
+        if kind is Use and node.value is None:
+            return self._read(node)
+        if kind is Operation:
+            args = self._arguments(node.args, out)
+            return py.call(self.constant(node.function), args, self.site(Site(node.position)))
+        if kind is Gather:
+            items = self._arguments(node.items, out)
+            if node.keys is None:
+                return py.tuple_of(items)
+            return py.dict_of(map(self.constant, node.keys), items)
+        if kind is Function:
+            factory = py.name(self.assembly.add(node))
+            return py.call(factory, [py.name(variable.slot) for variable in node.free])
+        if kind is Call and self._inlines(node):
+            return self._inline(node, out, as_test=False)
+        held = self.temporary()
+        self.into(node, held, out)
+        return py.name(held)
+
+    def _atom(self, node: Any, out: Block) -> Expr:
+        """A name or a constant for `node`, which later code cannot change."""
+        if type(node) in (Const, Local) or (type(node) is Use and self._is_fixed(node)):
+            return self.value(node, out)
+        held = self.temporary()
+        self.into(node, held, out)
+        return py.name(held)
+
+    def _is_fixed(self, use: Use) -> bool:
+        only = use.steps[0] if use.settled and len(use.steps) == 1 else None
+        return use.value is None and only is not None and only.writes == 1 and not only.boxed
+
+    def _arguments(self, nodes: Sequence[Node], out: Block) -> list[Expr]:
+        exprs = []
+        for node in nodes[:-1]:
+            exprs.append(self._atom(node, out))
+        return [*exprs, self.value(nodes[-1], out)] if nodes else exprs
+
+    def test(self, node: Any, out: Block) -> Expr:
+        """An expression that Python finds true just when Sema finds `node` true."""
+        kind = type(node)
+        if kind is Const:
+            return py.literal(node.value is not None and node.value is not False)
+        if kind is Call and self._inlines(node) == "test":
+            return self._inline(node, out, as_test=True)
+        if kind is Sequential:
+            for each in node.nodes[:-1]:
+                self.into(each, DISCARD, out)
+            return self.test(node.nodes[-1], out)
+        if kind is not Logic:
+            return self._truth(self._atom(node, out))
+        tests = [self.test(node.parts[0], out)]
+        join = py.all_of if node.is_and else py.any_of
+        for part in node.parts[1:]:
+            first: Block = []
+            test = self.test(part, first)
+            if first:
+                held = self.temporary()
+                go_on = py.name(held) if node.is_and else py.negation(py.name(held))
+                out.append(py.assign(held, join(tests)))
+                out.append(py.branch(go_on, [*first, py.assign(held, test)]))
+                tests, test = [], py.name(held)
+            tests.append(test)
+        return join(tests)
+
+    def _truth(self, value: Expr) -> Expr:
+        first = value
+        if py.name_of(value) is None:
+            held = self.temporary()
+            first, value = py.keep(held, value), py.name(held)
+        falses = py.compare(first, "is not", py.literal(False)), py.compare(value, "is not", _NIL)
+        return py.all_of(falses)
+
+    def into(self, node: Any, target: str, out: Block) -> None:
+        """Emit statements that send the value of `node` to `target`."""
+        mark = self._temporaries
+        while type(node) is Sequential:
+            for each in node.nodes[:-1]:
+                self.into(each, DISCARD, out)
+            node = node.nodes[-1]
+        kind = type(node)
+        if kind is Call and not self._inlines(node):
+            self._call(node, target, out)
+        elif kind is Call:
+            self._deliver(self._inline(node, out, as_test=False), target, out)
+        elif kind is Choice:
+            self._choice(node, target, out)
+        elif kind is Logic:
+            self._logic(node, target, out)
+        elif kind is Try:
+            self._try(node, target, out)
+        elif kind is Bind and node.variable.writes <= 1 and not node.variable.maybe:
+            self.into(node.value, node.variable.slot, out)
+            self._deliver(_NIL, target, out)
+        elif kind in (Bind, Enter, Loop) or (kind is Use and node.value is not None):
+            self._statement(node, out)
+            self._deliver(_NIL, target, out)
+        else:
+            self._deliver(self.value(node, out), target, out)
+        self._temporaries = mark
+
+    def _deliver(self, value: Expr, target: str, out: Block) -> None:
+        if target is RETURN:
+            out.append(py.give(value))
+        elif target is not DISCARD:
+            out.append(py.assign(target, value))
+        elif not py.is_literal(value):
+            out.append(py.effect(value))
+
+    def _statement(self, node: Any, out: Block) -> None:
+        if type(node) is Bind:
+            out.append(self._store(node.variable, self.value(node.value, out)))
+        elif type(node) is Use:
+            self._write(node, out)
+        elif type(node) is Loop:
+            body = self._tick()
+            test = self.test(node.test, body)
+            body.append(py.branch(py.negation(test) if node.wanted else test, [py.leave()]))
+            self.into(node.body, DISCARD, body)
+            out.append(py.forever(body))
+        else:
+            given = (*self.function.parameters, self.function.itself)
+            for variable in node.scope.names.values():
+                if variable.boxed and variable not in given:
+                    out.append(self._box(variable, self.constant(UNSET)))
+                elif variable.maybe and variable not in given:
+                    out.append(py.assign(variable.slot, self.constant(UNSET)))
+
+    # Variables
+
+    def _load(self, variable: Variable) -> Expr:
+        slot = py.name(variable.slot)
+        return py.attribute(slot, "value") if variable.boxed else slot
+
+    def _store(self, variable: Variable, value: Expr) -> Statement:
+        if variable.boxed:
+            return py.assign_attribute(py.name(variable.slot), "value", value)
+        return py.assign(variable.slot, value)
+
+    def _passes(self, step: Variable, name: str) -> Expr:
+        """Whether the search for `name` goes past `step`: a barrier, or a variable not yet set."""
+        if step.name is not None:
+            return py.compare(self._load(step), "is", self.constant(UNSET))
+        names = py.name(step.slot)
+        return py.any_of([py.compare(names, "is", _NIL), py.compare(py.literal(name), "in", names)])
+
+    def _read(self, use: Use) -> Expr:
+        steps = list(use.steps)
+        if use.settled:
+            value = self._load(steps.pop())
+        else:
+            self.module.peek(use.name)  # a built-in enters the table at its first mention
+            value = py.name(GLOBAL + use.name, self.site(Site(use.position)))
+        for step in reversed(steps):
+            found = self._load(step)
+            if step.name is None:
+                args = [self.constant(self.module), py.literal(use.name)]
+                site = self.site(Site(use.position))
+                found = py.call(self.constant(operations.get_hidden), args, site)
+            value = py.either(self._passes(step, use.name), value, found)
+        return value
+
+    def _write(self, use: Use, out: Block) -> None:
+        value, name = self._atom(use.value, out), py.literal(use.name)
+        site = self.site(Site(use.position))
+        for step in use.steps:
+            if step.name is None:
+                store = [py.effect(py.call(self.constant(operations.set_hidden), [name], site))]
+            else:
+                store = [*self._remember(step), self._store(step, value)]
+            if use.settled and step is use.steps[-1]:
+                out += store
+                return
+            further: Block = []
+            out.append(py.branch(py.negation(self._passes(step, use.name)), store, further))
+            out = further
+        out.append(py.effect(py.call(self.constant(self.module.set), [name, value], site)))
+
+    def _remember(self, variable: Variable) -> Block:
+        # A variable that no closure shares belongs to this call, and no block began since.
+        if not variable.boxed:
+            return []
+        box, journal = py.name(variable.slot), py.attribute(self._rt, "journal")
+        remember = py.effect(py.call(py.attribute(box, "remember"), [journal]))
+        return [py.branch(py.compare(journal, "is not", py.attribute(box, "born")), [remember])]
+
+    # Control
+
+    def _choice(self, node: Choice, target: str, out: Block) -> None:
+        flat = target is not RETURN and len(node.clauses) > _NESTED_CLAUSES
+        undecided = self.temporary() if flat else ""
+        if flat:
+            out.append(py.assign(undecided, py.literal(True)))
+        mark, here = self._temporaries, out
+        for condition, body in node.clauses:
+            if flat:
+                here = []
+            test = self.test(condition, here)
+            chosen: Block = [py.assign(undecided, py.literal(False))] if flat else []
+            self.into(body, target, chosen)
+            self._temporaries = mark
+            rest: Block = []
+            here.append(py.branch(test, chosen, rest))
+            if flat:
+                out.append(py.branch(py.name(undecided), here))
+            elif target is not RETURN:
+                here = rest
+        here = [] if flat else here
+        self.into(node.otherwise, target, here)
+        if flat:
+            out.append(py.branch(py.name(undecided), here))
+
+    def _logic(self, node: Logic, target: str, out: Block) -> None:
+        held = self.temporary()
+        truth = self._truth(py.name(held))
+        go_on = truth if node.is_and else py.negation(truth)
+        if target is RETURN:
+            for part in node.parts[:-1]:
+                self.into(part, held, out)
+                out.append(py.branch(py.negation(go_on), [py.give(py.name(held))]))
+            self.into(node.parts[-1], RETURN, out)
+            return
+        self.into(node.parts[0], held, out)
+        for part in node.parts[1:]:
+            step: Block = []
+            self.into(part, held, step)
+            out.append(py.branch(go_on, step))
+        self._deliver(py.name(held), target, out)
+
+    def _try(self, node: Try, target: str, out: Block) -> None:
+        # The handler runs after Python's has ended, so that it is a tail position.
+        held, error = self.temporary(), node.caught.slot
+        body: Block = []
+        self.into(node.body, held, body)
+        body.append(py.assign(error, _NIL))
+        described = py.call(self.constant(caught), [self._rt, py.name("error")])
+        out.append(py.attempt(body, self.constant(Exception), "error", py.assign(error, described)))
+        succeeded: Block = []
+        failed: Block = []
+        self._deliver(py.name(held), target, succeeded)
+        self.into(node.handler, target, failed)
+        out.append(py.branch(py.compare(py.name(error), "is", _NIL), succeeded, failed))
+
+    # Calls
+
+    def _inlines(self, node: Call) -> str:
+        """Whether a call is written out in place: `test` if it gives a bool, else `value`."""
+        head = node.head
+        if type(head) is Const and type(head.value) is Keyword and len(node.args) == 1:
+            return "value"
+        if type(head) is not Use or head.value is not None:
+            return ""
+        key = (head.name, len(node.args))
+        if key not in RULES or any(step.name is not None for step in head.steps):
+            return ""
+        return ("test" if key in TESTS else "value") if self.module.is_builtin(head.name) else ""
+
+    def _inline(self, node: Call, out: Block, *, as_test: bool) -> Expr:
+        args = []
+        for arg in node.args:
+            args.append(self._atom(arg, out))
+        head: Any = node.head
+        if type(head) is Const:
+            keyword = self.constant(head.value)
+            found = py.call(py.attribute(py.attribute(args[0], "data"), "get"), [keyword])
+            asked = py.call(keyword, args, self.site(Site(node.position)))
+            return py.either(self._is(args[0], Map), found, asked)
+        operands = Operands(self, head.name, node.args, args)
+        operands.guard()
+        site = self.site(Site(node.position, native=head.name))
+        result = py.call(py.name(self.module.fallback(head.name)), args, site)
+        result = self._truth(result) if as_test else result
+        for conditions, value in reversed(RULES[head.name, len(args)](operands)):
+            result = py.either(py.all_of(conditions), value, result)
+        return result
+
+    def _call(self, node: Call, target: str, out: Block) -> None:
+        head, itself = node.head, self.function.itself
+        recurs = type(head) is Use and head.steps == [itself] and self._is_fixed(head)
+        fits = len(node.args) == len(self.function.parameters) and not self._variadic
+        if recurs and fits and target is RETURN:
+            self._repeat(node.args, out)
+            return
+        callee = py.name(itself.slot if recurs and itself else self.temporary())
+        if not recurs and not node.inward:
+            self.into(head, py.name_of(callee) or "", out)
+        args = []
+        for arg in node.args:
+            args.append(self._atom(arg, out))
+        if node.inward:
+            self.into(head, py.name_of(callee) or "", out)
+        site = Site(node.position, callee=py.name_of(callee))
+        made = py.call(callee, args, self.site(site))
+        if target is not RETURN:
+            held = self.temporary() if target is DISCARD else target
+            finished = py.call(self.constant(finish), [py.name(held)])
+            out.append(py.assign(held, made))
+            out.append(py.branch(self._is(py.name(held), list), [py.assign(held, finished)]))
+            return
+        # Entering a function written right here cannot recur, so its frame may stay.
+        if not node.inward:
+            pending = py.list_of([callee, py.tuple_of(args), self.constant(site)])
+            out.append(py.branch(self._is(callee, Lambda), [py.give(pending)]))
+        out.append(py.give(made))
+
+    def _repeat(self, nodes: Sequence[Node], out: Block) -> None:
+        """A tail call of this very function: set the parameters together, and start again."""
+        slots = [variable.slot for variable in self.function.parameters]
+        updates = []
+        for slot, node in zip(slots, nodes, strict=True):
+            value = self.value(node, out)
+            if py.name_of(value) == slot and type(node) is Use and self._is_fixed(node):
+                continue
+            if slot != slots[-1] and type(node) is not Const:
+                held = self.temporary()
+                out.append(py.assign(held, value))
+                value = py.name(held)
+            updates.append(py.assign(slot, value))
+        out += [*reversed(updates), py.again()]
+        self._loops = True

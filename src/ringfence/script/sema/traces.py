@@ -1,0 +1,221 @@
+"""Errors as scripts and hosts see them, with stack traces read from Python's own frames.
+
+Compiled code does nothing to keep a trace, and leaves it to Python to notice an unbound name, a
+wrong count of arguments, a value that cannot be called and a full stack. They are worded here.
+"""
+
+from __future__ import annotations
+
+from ringfence.policy.errors import (
+    LimitExceeded,
+    PermissionDenied,
+    RingfenceError,
+    ScriptError,
+    UsageError,
+)
+from ringfence.policy.text import did_you_mean, visible
+from ringfence.script.runtime.errors import GuestError
+from ringfence.script.runtime.native import miscount
+from ringfence.script.runtime.stack import GUARANTEED_DEPTH
+from ringfence.script.runtime.state import BoundNative
+from ringfence.script.sema.calls import finish
+from ringfence.script.sema.errors import arity_error, not_callable, unbound_error
+from ringfence.script.sema.maps import Map
+from ringfence.script.sema.reader import ReaderError
+from ringfence.script.sema.scopes import GLOBAL
+from ringfence.script.sema.values import Keyword, Lambda, function_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from types import FrameType
+    from typing import Any
+
+    from ringfence.script.runtime.state import Runtime
+    from ringfence.script.sema.nodes import Signature
+    from ringfence.script.sema.reader import Position
+
+FILENAME = "<sema>"
+MAX_TRACE = 100
+_TITLES = {
+    "eval": "Eval error: ",
+    "type-error": "Type error: ",
+    "arity": "Arity error: ",
+    "io": "IO error: ",
+    "llm": "LLM error: ",
+    "user": "User exception: ",
+}
+
+
+class Site:
+    """A place in compiled code: a call of the variable `callee` or of an inlined `native`, the
+    start of a function, or anything else that can fail."""
+
+    not_guest_data = True
+    __slots__ = ("callee", "native", "position", "signature", "traced")
+
+    def __init__(
+        self,
+        position: Position | None,
+        *,
+        callee: str | None = None,
+        native: str | None = None,
+        signature: Signature | None = None,
+        traced: bool = False,
+    ) -> None:
+        self.position = position
+        self.callee = callee
+        self.native = native
+        self.signature = signature
+        self.traced = traced
+
+
+class Trace:
+    """The calls that were active at an error, innermost first, and the place of the error."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.calls: list[tuple[str, Position | None]] = []
+        self.position: Position | None = None
+        self.callee: Any = None  # what the innermost site was calling
+        entered = None  # the call, seen from inside, whose position is yet to be found
+        for frame, line in _frames(error):
+            if frame.f_code is finish.__code__ and "site" in frame.f_locals:
+                site, own = frame.f_locals["site"], None
+            elif frame.f_code.co_filename == FILENAME:
+                unit = frame.f_globals["unit"]
+                site, own = unit.sites[line or 0], unit.sites[frame.f_code.co_firstlineno]
+            else:
+                continue
+            callee = frame.f_locals.get(site.callee if own else "function") if site.callee else None
+            native = function_name(callee) if type(callee) is BoundNative else site.native
+            if entered is not None:
+                self.calls.append((entered, site.position if site.callee and not native else None))
+            elif self.position is None:
+                self.callee = callee
+                if type(callee) is Lambda and miscount(error):
+                    native = function_name(callee) or "<lambda>"
+            if native:
+                self.calls.append((native, site.position))
+            self.position = self.position or site.position
+            entered = own.signature.label if own and own.traced else None
+            if len(self.calls) >= MAX_TRACE:
+                break
+        else:
+            if entered is not None:
+                self.calls.append((entered, None))
+        del self.calls[MAX_TRACE:]
+        self.position = self.position or getattr(error, "top_level", None)
+
+
+def _frames(error: BaseException) -> Iterable[tuple[FrameType, int | None]]:
+    """The frames that `error` left, and then those still running, innermost first."""
+    left = []
+    traceback = error.__traceback__
+    while traceback is not None:
+        left.append(traceback)
+        traceback = traceback.tb_next
+    for each in reversed(left):
+        yield each.tb_frame, each.tb_lineno
+    frame = left[0].tb_frame.f_back if left else None
+    while frame is not None:
+        yield frame, frame.f_lineno
+        frame = frame.f_back
+
+
+def as_guest_error(error: Exception, trace: Trace) -> GuestError:
+    if isinstance(error, GuestError):
+        return error
+    if isinstance(error, PermissionDenied):
+        return GuestError(str(error), "permission-denied", **_denial_details(error))
+    if isinstance(error, LimitExceeded):
+        return GuestError(f"Limit exceeded: {error}", "limit", limit=error.denial.target)
+    if isinstance(error, RingfenceError):
+        return GuestError(str(error), "eval" if isinstance(error, UsageError) else "io")
+    if isinstance(error, RecursionError):
+        return GuestError(f"maximum eval depth exceeded ({GUARANTEED_DEPTH})")
+    if isinstance(error, MemoryError):
+        return GuestError("out of memory")
+    if type(error) is NameError and (error.name or "").startswith(GLOBAL):
+        return unbound_error((error.name or "")[1:])
+    if (counts := miscount(error)) is not None:
+        return arity_error(*counts)
+    if type(error) is TypeError and str(error).endswith("object is not callable"):
+        return not_callable(trace.callee)
+    return GuestError(f"internal error: {type(error).__name__}: {error}")
+
+
+def _denial_details(error: PermissionDenied) -> dict[str, Any]:
+    denial, text = error.denial, str(error).removeprefix("Permission denied: ")
+    if denial.kind != "capability":
+        key = "path" if denial.kind == "filesystem" else "host"
+        return {"function": text.partition(" — ")[0], key: denial.target}
+    name, found, rest = text.partition(" requires '")
+    if not found:
+        return {"function": denial.target}
+    return {"function": name, "capability": rest.partition("'")[0]}
+
+
+def caught(rt: Runtime, error: Exception) -> Map:
+    """The map that a `catch` binds. An error that it may not see goes on its way."""
+    if not rt.can_catch(error):
+        raise error
+    trace = Trace(error)
+    guest = as_guest_error(error, trace)
+    fields = {**guest.details, "type": Keyword(guest.kind), "message": guest.message}
+    if trace.calls:
+        fields["stack-trace"] = tuple([_frame_map(*call) for call in trace.calls])
+    return Map.with_keywords(fields)
+
+
+def _frame_map(name: str, position: Position | None) -> Map:
+    fields = zip(("file", "line", "col"), position or (), strict=False)
+    return Map.with_keywords({"name": name, **{k: v for k, v in fields if v is not None}})
+
+
+def uncaught_text(error: Exception) -> str:
+    """An error as one line, the way that it is reported when nothing catches it."""
+    return _text(as_guest_error(error, Trace(error)))
+
+
+def _text(guest: GuestError) -> str:
+    if isinstance(guest, ReaderError):
+        return f"Reader error at {guest.position[1]}:{guest.position[2]}: {guest.complaint}"
+    return _TITLES.get(guest.kind, "") + guest.message
+
+
+def explain(error: Exception, known_names: Callable[[], Iterable[str]]) -> RingfenceError:
+    """The error for the host. Its `traceback` holds the lines that go below the message."""
+    trace = Trace(error)
+    guest = as_guest_error(error, trace)
+    position = guest.position if isinstance(guest, ReaderError) else trace.position
+    lines = _call_lines(trace.calls)
+    if guest.kind == "unbound":
+        hint = did_you_mean(str(guest.details["name"]), known_names())
+        lines += [f"  hint:{hint}"] * bool(hint)
+    if isinstance(error, PermissionDenied) and error.denial.remedy not in str(error):
+        lines.append(f"  hint: {error.denial.remedy}")
+    if position is not None and not (trace.calls and trace.calls[0][1] == position):
+        lines.append(f"  note: at {_place(position)}")
+    traceback = "\n".join(map(visible, lines))
+    if isinstance(error, (PermissionDenied, LimitExceeded)):
+        refusal = type(error)(error.denial, str(error))
+        refusal.traceback = traceback  # type: ignore[union-attr]
+        return refusal
+    _, line, column = position or (None, None, None)
+    return ScriptError(_text(guest), line=line, column=column, traceback=traceback)
+
+
+def _place(position: Position) -> str:
+    return f"{position[0] or '<input>'}:{position[1]}:{position[2]}"
+
+
+def _call_lines(calls: list[tuple[str, Position | None]]) -> list[str]:
+    lines: list[str] = []
+    repeats = 0
+    for index, (name, position) in enumerate(calls):
+        repeats = repeats + 1 if index and calls[index - 1] == (name, position) else 0
+        if repeats < 8:
+            lines.append(f"  at {name} ({_place(position)})" if position else f"  at {name}")
+        elif repeats == 8:
+            lines.append("  ... and so on")
+    return lines

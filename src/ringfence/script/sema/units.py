@@ -1,0 +1,374 @@
+"""Units of compilation: a global function or one evaluated form, with the lambdas inside it.
+
+A unit is compiled when it first runs, and again if a macro that it expanded is rebound. Its code
+has the unit's constants for Python's globals, and the module's table for Python's builtins.
+"""
+
+from __future__ import annotations
+
+from types import CellType, CodeType
+
+from ringfence.policy.errors import LimitExceeded
+from ringfence.script.runtime.errors import ScriptExit
+from ringfence.script.runtime.native import signature as qualified
+from ringfence.script.sema import operations
+from ringfence.script.sema import syntax as py
+from ringfence.script.sema.analyser import Analyser, NeedsScopes
+from ringfence.script.sema.calls import call
+from ringfence.script.sema.emitter import Emitter
+from ringfence.script.sema.forms import parameters
+from ringfence.script.sema.later_forms import LATER_FORMS
+from ringfence.script.sema.nodes import Const, Operation, Signature
+from ringfence.script.sema.scopes import UNSET, Box, Scope
+from ringfence.script.sema.traces import FILENAME, Site
+from ringfence.script.sema.values import LISTS, Lambda, Macro, Symbol
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from ringfence.script.sema.nodes import Function, Lexical, Node
+    from ringfence.script.sema.reader import Position, Source
+    from ringfence.script.sema.scopes import Module
+    from ringfence.script.sema.syntax import Expr, Statement
+
+    Chunk = Callable[[Scope | Module], Any]
+
+_LITERALS = (type(None), bool, int, float)
+_EVALUATIONS_KEPT = 256
+# CPython's compiler cannot be interrupted, so a large unit pays for it beforehand.
+_LARGE = 500
+_SECONDS_PER_FORM, _BYTES_PER_FORM = 1e-4, 2048
+
+
+def _stub(function: Any) -> CodeType:
+    return (lambda *args: function.__globals__["unit"].compiled()(*args)).__code__
+
+
+# What a global function runs until it is compiled. Like the real code, it closes over itself.
+_STUB = _stub(None)
+
+
+class Unit:
+    not_guest_data = True
+
+    def __init__(self, module: Module, source: Source, position: Position | None) -> None:
+        self.module = module
+        self.source = source
+        self.position = position
+        self.sites = [Site(None), Site(position)]
+        self.data: list[Any] = []  # all that the code keeps alive, for the memory census
+        self.globals = {"__builtins__": module.table, "unit": self, "guest_data": self.data}
+        self.depends: set[str] = set()  # names whose rebinding could change the code
+        self.reads: set[str] = set()  # the global names that it uses
+        self.dynamic = self.expanded = False
+        self.origin: tuple[Macro, tuple[Any, ...]] | None = None  # the call that this came from
+        self.entry: Any = None
+        self._signature: Signature | None = None
+        self._closures: dict[int, Function] = {}
+
+    def site(self, site: Site) -> int:
+        self.sites.append(site)
+        return len(self.sites) - 1
+
+    # Global functions
+
+    def lazy_function(self, signature: Signature) -> Any:
+        """A function with no local variables around it, to be compiled at its first call."""
+        unit = Unit(self.module, self.source, signature.position)
+        unit._signature = signature
+        unit.data.append(signature.body)
+        cell = CellType()
+        unit.entry = Lambda(_STUB, unit.globals, signature.name or "", None, (cell,))
+        unit.entry.__qualname__ = _qualified_name(signature)
+        cell.cell_contents = unit.entry
+        return unit.entry
+
+    def compiled(self) -> Any:
+        if self.entry.__code__ is _STUB and (signature := self._signature) is not None:
+            function = self._analyse(None, lambda an: an.global_function(signature))
+            self.entry.__code__ = self._assemble(function, is_global=True)
+            if self.expanded:
+                _forget_after_block(self.module, self, self._reset)
+        return self.entry
+
+    def _reset(self) -> None:
+        if self._signature is not None:
+            self.entry.__code__ = _STUB
+
+    def parameter_names(self, code: CodeType) -> tuple[str, ...]:
+        signature = self._signature if code is _STUB else self.sites[code.co_firstlineno].signature
+        return tuple([getattr(each, "name", "") for each in signature.fixed]) if signature else ()
+
+    # Evaluated forms
+
+    def chunk(self, build: Callable[[Analyser, Lexical], Node], scope: Scope | Module) -> Chunk:
+        """Code for `scope`, which it takes as its argument."""
+        within = scope if type(scope) is Scope else None
+        function = self._analyse(within, lambda an: an.chunk(build))
+        body = function.body
+        # Most top-level forms define a function, and are done sooner than they are compiled.
+        if type(body) is Const:
+            constant = body.value
+            self.entry = lambda scope: constant
+        elif type(body) is Operation and body.function is operations.define:
+            if type(name := body.args[1]) is Const and type(value := body.args[2]) is Const:
+                self.entry = lambda scope: scope.define(name.value, value.value)
+        if self.entry is None:
+            self.entry = Lambda(self._assemble(function, is_global=False), self.globals)
+        return self.entry  # type: ignore[no-any-return]
+
+    def evaluator(self, form: Any, scope: Scope | Module, position: Position | None) -> Chunk:
+        """The code for `(eval form)`."""
+        if type(form) is Symbol:
+            return lambda scope: scope.get(form.name)
+        module, key = self.module, (id(form), type(scope) is Scope)
+        if key in module.evaluated:
+            return module.evaluated[key][1]  # type: ignore[no-any-return]
+        unit = Unit(module, self.source, position)
+        code = unit.chunk(lambda an, root: an.form(form, root), scope)
+        # Under a memory limit, only source is kept: the census would not see the rest here.
+        if module.rt.meter is None or self.source.position(form) is not None:
+            if len(module.evaluated) >= _EVALUATIONS_KEPT:
+                module.evaluated.clear()
+            module.evaluated[key] = form, code
+            _forget_after_block(module, (module, "evaluated"), module.evaluated.clear)
+        return code
+
+    def _analyse(self, within: Scope | None, run: Callable[[Analyser], Function]) -> Function:
+        self.dynamic, self.expanded = within is not None, False
+        analyser = Analyser(self, dynamic=self.dynamic, within=within)
+        try:
+            function = run(analyser)
+        except NeedsScopes:
+            self.dynamic, self.expanded = True, False
+            analyser = Analyser(self, dynamic=True)
+            function = run(analyser)
+        if analyser.size > _LARGE and (meter := self.module.rt.meter) is not None:
+            meter.expect(analyser.size * _SECONDS_PER_FORM)
+            meter.allocate(analyser.size * _BYTES_PER_FORM)
+        return function
+
+    def _assemble(self, function: Function, *, is_global: bool) -> CodeType:
+        assembly = Assembly(self)
+        code = assembly.link(function, is_global=is_global)
+        if not self.dynamic:
+            self._closures.update(assembly.closures)
+        if is_global or self._closures:
+            self.module.watch(self)
+        return code
+
+    # Macros
+
+    def expander(self, macro: Macro) -> Unit:
+        """The macro's body as a global function, compiled unless that is under way."""
+        if macro.expander is None or macro.expander.module is not self.module:
+            home = Unit(self.module, macro.source, None)
+            macro.expander = home.lazy_function(_macro_signature(macro)).__globals__["unit"]
+        unit: Unit = macro.expander
+        if not macro.compiling:
+            macro.compiling = True
+            try:
+                unit.compiled()
+            finally:
+                macro.compiling = False
+        return unit
+
+    def _ignores_locals(self, macro: Macro, is_local: Callable[[str], bool]) -> bool:
+        # A macro's body runs in its caller's scope. Mostly it uses nothing from there.
+        unit = self.expander(macro)
+        return not (macro.compiling or unit.dynamic or any(map(is_local, unit.reads)))
+
+    def expand_early(
+        self, macro: Macro, args: tuple[Any, ...], is_local: Callable[[str], bool]
+    ) -> Any:
+        """Expand a call before it runs, or raise `NeedsScopes` if that might differ."""
+        self.expanded = True
+        if not self._ignores_locals(macro, is_local):
+            raise NeedsScopes
+        try:
+            return call(self.expander(macro).entry, *args)
+        except (LimitExceeded, ScriptExit):
+            raise
+        except Exception:
+            raise NeedsScopes from None  # it is an error only if the call is reached
+
+    def expand(self, macro: Macro, args: Any, scope: Scope | Module) -> tuple[Any, bool]:
+        """Expand a call as it runs. Also tells whether the expansion may be kept."""
+        module = self.module
+        if type(scope) is not Scope:
+            return call(self.expander(macro).entry, *args), True
+        if self._ignores_locals(macro, lambda name: not scope.reaches_module(name)):
+            return call(self.expander(macro).entry, *args), True
+        if macro.closure is None or macro.closure[0] is not module:
+            signature, unit = _macro_signature(macro), Unit(module, macro.source, None)
+            macro.closure = module, unit.chunk(lambda an, root: an.function(signature, root), scope)
+        return call(macro.closure[1](scope), *args), False
+
+    def macroexpand(self, form: Any, scope: Scope | Module) -> Any:
+        if type(form) in LISTS and form and type(form[0]) is Symbol:
+            macro = scope.peek(form[0].name)
+            if type(macro) is Macro:
+                return self.expand(macro, form[1:], scope)[0]
+        return form
+
+    def macro_site(
+        self, form: tuple[Any, ...], position: Position | None
+    ) -> Callable[[Macro, Scope | Module], Chunk]:
+        """For one call on the dynamic route, the function that gives its expansion's code."""
+        args, module = form[1:], self.module
+        kept: list[Any] = []
+        self.data.append(kept)
+
+        def code_for(macro: Macro, scope: Scope | Module) -> Chunk:
+            if kept and kept[0] is macro and kept[1] == module.generation:
+                return kept[2]  # type: ignore[no-any-return]
+            if self._is_origin(macro, args):
+                return self.entry  # type: ignore[no-any-return]
+            expansion, may_keep = self.expand(macro, args, scope)
+            unit = Unit(module, self.source, position)
+            code = unit.chunk(lambda an, root: an.form(expansion, root), scope)
+            if may_keep:
+                unit.origin = (macro, args) if type(scope) is Scope or unit.dynamic else None
+                kept[:] = macro, module.generation, code
+                _forget_after_block(module, id(kept), kept.clear)
+            return code
+
+        return code_for
+
+    def _is_origin(self, macro: Macro, args: tuple[Any, ...]) -> bool:
+        # A macro that loops by expanding to its own call would else be compiled at every pass.
+        if self.origin is None or self.origin[0] is not macro:
+            return False
+        return list(map(id, args)) == list(map(id, self.origin[1]))
+
+    # Rebinding
+
+    def invalidate(self, name: str) -> None:
+        """`name` was rebound, and the code took its old binding for granted."""
+        self._reset()
+        if self.expanded or name in LATER_FORMS or type(self.module.peek(name)) is Macro:
+            closures, self._closures = self._closures, {}
+            if closures:
+                self._reroute(closures)
+
+    def _reroute(self, closures: dict[int, Function]) -> None:
+        """Send the closures that already exist along the dynamic route."""
+        import gc
+
+        codes: dict[int, CodeType] = {}
+        for closure in gc.get_referrers(self.globals):
+            if type(closure) is Lambda and closure.__code__.co_filename == FILENAME:
+                site = closure.__code__.co_firstlineno
+                if site in closures and site not in codes:
+                    codes[site] = self._detour(closures[site], closure.__code__.co_freevars)
+                closure.__code__ = codes.get(site, closure.__code__)
+
+    def _detour(self, function: Function, slots: tuple[str, ...]) -> CodeType:
+        module, signature = self.module, function.signature
+        assert signature is not None
+        outermost_first = sorted(function.free, key=lambda variable: variable.first)
+        make = Unit(module, self.source, signature.position).chunk(
+            lambda an, root: an.function(signature, root), Scope(module)
+        )
+
+        def run(values: tuple[Any, ...], args: tuple[Any, ...]) -> Any:
+            scope, captured = Scope(module), dict(zip(slots, values, strict=True))
+            for variable in outermost_first:
+                value = captured.get(variable.slot, UNSET)
+                if (value.value if type(value) is Box else value) is not UNSET:
+                    scope.names[variable.name or ""] = value
+            return make(scope)(*args)
+
+        site = self.site(Site(None, signature=signature, traced=False))
+        values = py.tuple_of(map(py.name, slots))
+        body = [py.give(py.call(Assembly(self).constant(run), [values, py.name("args")]))]
+        inner = py.function("detour", [], "args", body, site)
+        (factory,) = _compile([py.function("factory", slots, None, [inner], py.NOWHERE)])
+        return _codes_in(factory)[0]
+
+
+class Assembly:
+    """One run of the emitter and of CPython's compiler."""
+
+    not_guest_data = True
+
+    def __init__(self, unit: Unit) -> None:
+        self.unit = unit
+        self.closures: dict[int, Function] = {}
+        self._functions: list[tuple[str, int, Function]] = []
+        self._constants: dict[int, str] = {}
+
+    def constant(self, value: Any) -> Expr:
+        if type(value) in _LITERALS:
+            return py.literal(value)
+        name = self._constants.get(id(value))
+        if name is None:
+            name = self._constants[id(value)] = f"k{len(self.unit.data)}"
+            self.unit.globals[name] = value
+            self.unit.data.append(value)
+        return py.name(name)
+
+    def add(self, function: Function) -> str:
+        """Have `function` emitted, and give the name of its factory."""
+        signature = function.signature
+        traced = signature is not None and signature.label is not None
+        position = signature.position if signature else self.unit.position
+        site = self.unit.site(Site(position, signature=signature, traced=traced))
+        self._functions.append((f"f{site}", site, function))
+        # One that is inside a block with `inherit` must keep its barrier, and so its code.
+        named = all(variable.name is not None for variable in function.free)
+        if signature is not None and function.parent is not None and named:
+            self.closures[site] = function
+        return f"f{site}"
+
+    def link(self, entry: Function, *, is_global: bool) -> CodeType:
+        """Compile `entry` and all the lambdas in it, and return the code of `entry`."""
+        self.add(entry)
+        factories = []
+        for name, site, function in self._functions:  # it grows as lambdas are met
+            emitter = Emitter(self, function)
+            factories.append(emitter.factory(name, site, is_global=is_global and function is entry))
+        codes = {code.co_name: code for code in _compile(factories)}
+        for name, _, function in self._functions[1:]:
+            (inner,) = _codes_in(codes[name])
+            named = inner.replace(
+                co_name=(function.signature and function.signature.name) or "",
+                co_qualname=_qualified_name(function.signature),
+            )
+            consts = tuple([named if each is inner else each for each in codes[name].co_consts])
+            self.unit.globals[name] = Lambda(
+                codes[name].replace(co_consts=consts), self.unit.globals
+            )
+        return _codes_in(codes[self._functions[0][0]])[0]
+
+
+def _compile(definitions: list[Statement]) -> list[CodeType]:
+    return _codes_in(compile(py.module(definitions), FILENAME, "exec", dont_inherit=True))
+
+
+def _codes_in(code: CodeType) -> list[CodeType]:
+    return [each for each in code.co_consts if type(each) is CodeType]
+
+
+def _qualified_name(signature: Signature | None) -> str:
+    if signature is None:
+        return ""
+    least = len(signature.fixed)
+    return qualified(signature.name or "lambda", least, least if signature.rest is None else None)
+
+
+def _macro_signature(macro: Macro) -> Signature:
+    signature = Signature(macro.name, *parameters(macro.params), macro.body, None)
+    signature.names_itself, signature.label = False, None
+    return signature
+
+
+def _forget_after_block(module: Module, key: object, forget: Callable[[], object]) -> None:
+    """Code that was expanded from what a block wrote must end with that block."""
+    meter = module.rt.meter
+    for journal in [each.journal for each in meter.chain()] if meter is not None else ():
+        if journal is not None and (journal.items or journal.attributes):
+            journal.afterwards(key, forget)
+            return
