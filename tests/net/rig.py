@@ -229,3 +229,13 @@ def client_hello(name):
     with contextlib.suppress(ssl.SSLWantReadError):
         context.wrap_bio(ssl.MemoryBIO(), sent, server_hostname=name).do_handshake()
     return sent.read()
+
+
+def mutate(stream, chance):
+    data = bytearray(stream)
+    for _ in range(chance.randint(1, 3)):
+        at = chance.randrange(len(data) + 1)
+        data[at : at + chance.choice([0, 1, 1, 1, 4])] = chance.choice(
+            [b"", b" ", b"\n", b"\r", b"\0", b":", b"\xff", chance.randbytes(1)]
+        )
+    return bytes(data)

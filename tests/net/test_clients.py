@@ -1,11 +1,11 @@
 """Real programs in a real jail, each refused and then allowed, against loopback servers."""
 
 import base64
-import getpass
 import hashlib
 import io
 import json
 import os
+import pwd
 import shutil
 import subprocess
 import sys
@@ -158,6 +158,9 @@ def test_git_over_https(works_only_if_allowed, site, port, remote, workspace):
 
 def test_git_over_ssh(works_only_if_allowed, serve, remote, outside):
     need("ssh", "ssh-keygen", "sshd", "unshare")
+    user = pwd.getpwuid(os.geteuid())
+    if user.pw_shell.endswith(("nologin", "false")):
+        pytest.skip("needs a user with a login shell")
     for name in ("host", "user"):
         subprocess.run(["ssh-keygen", "-qted25519", "-N", "", "-f", outside / name], check=True)
     options = ["UsePAM=no", "StrictModes=no", f"AuthorizedKeysFile={outside}/user.pub"]
@@ -171,7 +174,7 @@ def test_git_over_ssh(works_only_if_allowed, serve, remote, outside):
     known = outside / "known"
     known.write_text(f"[a.test]:{port} {(outside / 'host.pub').read_text()}")
     ssh = f"ssh -F none -o BatchMode=yes -o UserKnownHostsFile={known} -i {outside}/user"
-    url = f"ssh://{getpass.getuser()}@a.test:{port}{remote}"
+    url = f"ssh://{user.pw_name}@a.test:{port}{remote}"
     listing = works_only_if_allowed(port, "git", "-c", f"core.sshCommand={ssh}", "ls-remote", url)
     assert "refs/heads/main" in listing
 
@@ -183,6 +186,18 @@ def test_no_proxy_does_not_defeat_a_localhost_grant(run, serve, monkeypatch):
     line = f"NO_PROXY='*' curl -fsS localhost:{granted} && ! curl -fsS localhost:{other}"
     result = run(allowing(f"localhost:{granted}"), "sh", "-c", line)
     assert (result.exit_code, result.stdout) == (0, f"localhost:{granted} / "), result.text
+
+
+def test_a_lookup_that_wants_a_configured_network_succeeds(run):
+    program = """
+from socket import *
+getaddrinfo("a.test", 80, AF_INET, flags=AI_ADDRCONFIG)
+getaddrinfo("a.test", 80, flags=AI_ADDRCONFIG)
+"""
+    if os.path.exists("/proc/net/if_inet6"):
+        program += 'getaddrinfo("::1", 80, flags=AI_ADDRCONFIG)'
+    result = run(allowing("a.test"), sys.executable, "-c", program)
+    assert result.exit_code == 0, result.text
 
 
 def test_the_hosts_proxy_variables_do_not_hide_the_real_host(run, serve, monkeypatch):

@@ -1,5 +1,6 @@
 """The HTTP and CONNECT proxy, on the host's loopback."""
 
+import contextlib
 import os
 import random
 import resource
@@ -20,9 +21,11 @@ from tests.net.rig import (
     Site,
     allowing,
     ask_tunnel,
+    client_hello,
     echo,
     echoes,
     get,
+    mutate,
     read_exactly,
     read_head,
     read_response,
@@ -281,6 +284,28 @@ open(0).read()
         clients.append(stack.enter_context(socket.create_connection(address, PATIENCE)))
         assert ask_tunnel(clients[-1], f"127.0.0.1:{server.port}")[0] == 200
     assert all(map(echoes, clients))
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_fuzzed_clients_that_leave_at_any_moment_leave_nothing_behind(open_gate, serve):
+    chance, port = random.Random(7), serve(echo).port
+    # Every name leads to our own server's address, and only its port is allowed.
+    proxy = open_gate(allowing(f"a.test:{port}", f"localhost:{port}"))
+    descriptors = len(os.listdir("/proc/self/fd"))
+    connect = b"CONNECT a.test:%d HTTP/1.1\r\n\r\n" % port
+    post = b"POST http://a.test:%d/ HTTP/1.1\r\nHost: a.test\r\n" % port
+    chunks = post + b"Transfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n"
+    parts = [connect, chunks, post + b"Upgrade: x\r\n\r\n", client_hello("b.test")]
+    for _ in range(400):
+        stream = b"".join(chance.choices(parts, k=2))
+        with socket.create_connection(("127.0.0.1", proxy.gate.proxy_port), PATIENCE) as sock:
+            sock.sendall(mutate(stream, chance) if chance.random() < 0.7 else stream)
+            if chance.random() < 0.7:
+                with contextlib.suppress(OSError):
+                    sock.shutdown(socket.SHUT_WR)
+                read_to_end(sock)
+    eventually(lambda: len(os.listdir("/proc/self/fd")) <= descriptors)
+    assert ask_tunnel(proxy.connect(), f"a.test:{port}")[0] == 200
 
 
 def test_closing_ends_every_thread_and_descriptor(open_gate, serve, stack):

@@ -8,7 +8,7 @@ import pytest
 
 from ringfence.net.intake import BadInput, Intake
 from ringfence.net.screen import Screen
-from tests.net.rig import client_hello
+from tests.net.rig import client_hello, mutate
 
 
 class Refused(Exception):
@@ -123,16 +123,6 @@ def test_chunks_are_framed_afresh():
     head = CHUNKED + b"\r\n"
     sent, _ = screen(head + b"02;x=y\r\nhi\r\n0\r\nHost: b.test\r\nSum: 1\r\n\r\n", lambda: 999)
     assert sent == head + b"2\r\nhi\r\n0\r\nSum: 1\r\n\r\n"
-
-
-def mutate(stream, chance):
-    data = bytearray(stream)
-    for _ in range(chance.randint(1, 3)):
-        at = chance.randrange(len(data) + 1)
-        data[at : at + chance.choice([0, 1, 1, 1, 4])] = chance.choice(
-            [b"", b" ", b"\n", b"\r", b"\0", b":", b"\xff", chance.randbytes(1)]
-        )
-    return bytes(data)
 
 
 def test_fuzzed_streams_end_cleanly_and_alike_however_they_are_cut():

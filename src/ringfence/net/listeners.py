@@ -70,6 +70,10 @@ class Listeners:
         # Held from reading an attempt until it is recorded, so that none is ever in between.
         self._reporting = threading.Lock()
         self._watch_attempts()
+        try:
+            namespace.appear_connected(open_sockets)
+        except OSError:
+            pass  # no IPv6, most likely; and few clients ask in the way that needs this
 
     def update(self, sandbox: Sandbox) -> None:
         """Stand in for what `sandbox` allows, and for nothing else."""

@@ -18,10 +18,10 @@ _BACKLOG = 1024
 _IP_FREEBIND = 15
 _SO_ATTACH_FILTER = 26
 
-_RTM_NEWROUTE = 24
+_RTM_NEWADDR, _RTM_NEWROUTE = 20, 24
 _REQUEST_ACK_REPLACE_CREATE = 0x1 | 0x4 | 0x100 | 0x400
 _TABLE_LOCAL, _PROTOCOL_STATIC, _SCOPE_HOST, _TYPE_LOCAL = 255, 4, 254, 2
-_RTA_DST, _RTA_OIF = 1, 4
+_RTA_DST, _RTA_OIF, _IFA_LOCAL = 1, 4, 2
 _LOOPBACK_INDEX = 1
 
 # Classic BPF over an IPv4 packet: (operation, jump if true, jump if false, operand).
@@ -74,26 +74,40 @@ def listen(sock: socket.socket, address: str, port: int) -> None:
 
 
 def route_to_loopback(open_sockets: OpenSockets, address: str) -> None:
-    """Have the namespace deliver to itself whatever is sent to `address`.
-
-    A route and not an interface address: given one address of a family, the C library stops
-    looking names up in the other.
-    """
+    """Have the namespace deliver to itself whatever is sent to `address`."""
     packed = pack_address(address)
     route = struct.pack(
         "=8BI",
         *(stream_to(address)[0], len(packed) * 8, 0, 0),
         *(_TABLE_LOCAL, _PROTOCOL_STATIC, _SCOPE_HOST, _TYPE_LOCAL, 0),
     )
-    route += struct.pack("=HH", 4 + len(packed), _RTA_DST) + packed
-    route += struct.pack("=HHI", 8, _RTA_OIF, _LOOPBACK_INDEX)
-    header = struct.pack(
-        "=IHHII", 16 + len(route), _RTM_NEWROUTE, _REQUEST_ACK_REPLACE_CREATE, 1, 0
-    )
+    device = _attribute(_RTA_OIF, struct.pack("=I", _LOOPBACK_INDEX))
+    _ask_kernel(open_sockets, _RTM_NEWROUTE, route + _attribute(_RTA_DST, packed) + device)
+
+
+def appear_connected(open_sockets: OpenSockets) -> None:
+    """Give the loopback a second address of each family.
+
+    Asked with AI_ADDRCONFIG, glibc looks up no name in a family where the machine has only the
+    loopback address. Both are needed, or `localhost` would lose one of its two addresses.
+    """
+    for address in ("127.127.0.1", "fe80::1"):
+        packed = pack_address(address)
+        fields = (stream_to(address)[0], len(packed) * 8, 0, _SCOPE_HOST, _LOOPBACK_INDEX)
+        body = struct.pack("=4BI", *fields) + _attribute(_IFA_LOCAL, packed)
+        _ask_kernel(open_sockets, _RTM_NEWADDR, body)
+
+
+def _attribute(kind: int, value: bytes) -> bytes:
+    return struct.pack("=HH", 4 + len(value), kind) + value
+
+
+def _ask_kernel(open_sockets: OpenSockets, request: int, body: bytes) -> None:
+    header = struct.pack("=IHHII", 16 + len(body), request, _REQUEST_ACK_REPLACE_CREATE, 1, 0)
     kind = (int(socket.AF_NETLINK), int(socket.SOCK_RAW), socket.NETLINK_ROUTE)
     with open_inside(open_sockets, kind)[0] as netlink:
         netlink.settimeout(5)
-        netlink.send(header + route)
+        netlink.send(header + body)
         (code,) = struct.unpack_from("=i", netlink.recv(4096), 16)
     if code:
         raise OSError(-code, os.strerror(-code))
