@@ -80,6 +80,8 @@ def test_a_retry_offers_only_what_can_help():
 
 
 def test_caveats():
+    assert "only inferred" in retry_request("bash", "x", [], 1).text
+    assert "WITHOUT a sandbox" in untrusted_request("bash", "x", 1, sandboxed=False).text
     assert (
         "only inferred"
         in retry_request("bash", "x", [OUTSIDE.replace(evidence="inferred")], 1).text

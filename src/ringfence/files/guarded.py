@@ -35,8 +35,9 @@ _MAX_ATTEMPTS = 50
 _MAX_DEPTH = 200
 _LISTING = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
-# A third operation: taking a name away, or giving it to something that may lead elsewhere.
-_MOVE = "move"
+# Two kinds of WRITE: giving a file content, and taking a name away or giving it to something
+# that may lead elsewhere.
+_FILL, _MOVE = "fill", "move"
 
 # Agents send edits of one file in parallel, and none may undo another.
 _rewriting = allocate_lock()
@@ -121,7 +122,7 @@ class GuardedFiles:
             atomic.replace(spot, [data] if isinstance(data, (bytes, bytearray)) else data, mode)
             return spot.path
 
-        return self._at(path, WRITE, act)
+        return self._at(path, _FILL, act)
 
     def rewrite(
         self, path: Path, change: Callable[[BinaryIO | None], bytes], *, create: bool = False
@@ -147,7 +148,7 @@ class GuardedFiles:
             return spot.path
 
         with _rewriting:
-            return self._at(path, WRITE, act)
+            return self._at(path, _FILL, act)
 
     def append(self, path: Path, data: bytes, *, parents: bool = False) -> str:
         """Add to the end of a file, which is created if absent, and return its real path."""
@@ -164,7 +165,7 @@ class GuardedFiles:
                 os.close(fd)
             return spot.path
 
-        return self._at(path, WRITE, act)
+        return self._at(path, _FILL, act)
 
     def copy(self, source: Path, target: Path, *, parents: bool = False) -> str:
         """Copy a file's content and permissions, and return the real path of the copy."""
@@ -288,7 +289,11 @@ class GuardedFiles:
                 # How a walk fails would tell what a hidden folder holds.
                 _refuse(self._refusal(READ if operation == READ else WRITE, spot.path))
             raise
-        _refuse(self._refusal(operation, spot.path))
+        denial = self._refusal(operation, spot.path)
+        if denial and operation == _FILL and spot.found and not stat.S_ISREG(spot.found.st_mode):
+            # Or approving "this file" for the session could open a whole folder.
+            denial = denial.replace(remedy="Name a regular file", _grant=None)
+        _refuse(denial)
         if usual := aliases.firm_path(spot.folder, [*spot.missing, spot.name]):
             _refuse(self._refusal(operation, usual))
         if operation == _MOVE:
@@ -298,13 +303,13 @@ class GuardedFiles:
     def _check_turn(self, path: str) -> None:
         """A command cannot see a symlink or a folder that is hidden, so neither can we."""
         _refuse(aliases.kernel_refusal(READ, path))
-        if self.rules.forbidding(READ, path):
+        if self.rules.forbidding(READ, path) and path not in self.rules.open_links:
             _refuse(self.rules.refusal(READ, path))
 
     def _refusal(self, operation: str, path: str) -> Denial | None:
-        moving = operation == _MOVE
+        moving, operation = operation == _MOVE, READ if operation == READ else WRITE
         for each in (path, *self._spellings.of(path, moving)):
-            denial = aliases.kernel_refusal(WRITE if moving else operation, each) or (
+            denial = aliases.kernel_refusal(operation, each) or (
                 self.rules.refusal_to_move(each) if moving else self.rules.refusal(operation, each)
             )
             if denial:

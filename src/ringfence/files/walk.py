@@ -39,7 +39,7 @@ class Spot:
     """Where a walk ended: at `name`, below the open `folder` and the absent folders `missing`.
 
     `found` describes what was there, if anything. `path` is the real path, and after a failed
-    walk the path that it was heading for.
+    walk the path that it was heading for, up to any `..`.
     """
 
     def __init__(self, root: int | None) -> None:
@@ -83,7 +83,8 @@ class Spot:
                     return
             raise os_error(errno.ELOOP)
         finally:
-            self.path = os.path.normpath(self._path_to(ahead[::-1]))
+            rest = [*reversed(ahead), ".."]
+            self.path = self._path_to(rest[: rest.index("..")])
 
     def _path_to(self, names: list[str]) -> str:
         return "/" + "/".join(self._names + names)

@@ -37,8 +37,8 @@ _LABELS = {
     },
     "escalation": {Answer.UNSANDBOXED: "Run it without the sandbox"},
     "untrusted": {
-        Answer.ALLOW: "Run it in the sandbox",
-        Answer.ALLOW_FOR_SESSION: "Run it in the sandbox, and allow this command for the session",
+        Answer.ALLOW: "Run it",
+        Answer.ALLOW_FOR_SESSION: "Run it, and allow this command for the session",
     },
     "write": {
         Answer.ALLOW: "Allow this change",
@@ -46,6 +46,7 @@ _LABELS = {
     },
     "no-backend": {Answer.UNSANDBOXED: "Run commands without a sandbox for this session"},
 }
+_INFERRED = "This was only inferred from the command's output, which can mislead."
 _UNCONFINED = "Without the sandbox it can read, change and send whatever you can."
 
 
@@ -107,6 +108,7 @@ def retry_request(
     """Ask whether to run again a command that `denials` seem to have stopped."""
     denials = tuple(denials)
     grants = _grants(denials)
+    seen = any(denial.evidence == "observed" for denial in denials)
     choices = [Answer.ALLOW, Answer.ALLOW_FOR_SESSION] if grants else []
     if unsandboxed:
         choices.append(Answer.UNSANDBOXED)
@@ -115,8 +117,8 @@ def retry_request(
         tool,
         command,
         timeout,
-        "The sandbox blocked this command. Retry it?",
-        *_explain(denials),
+        f"The sandbox {'blocked' if seen else 'may have blocked'} this command. Retry it?",
+        *(_explain(denials) or [_INFERRED]),
         "A retry runs the command again from the start, repeating whatever it has done so far.",
     )
     return request.replace(choices=(*choices, Answer.DENY), denials=denials, grants=grants)
@@ -127,8 +129,11 @@ def escalation_request(tool: str, command: Command, timeout: float) -> Request:
     return _about_command("escalation", tool, command, timeout, title, _UNCONFINED)
 
 
-def untrusted_request(tool: str, command: Command, timeout: float) -> Request:
-    why = "It is not known to be safe. If allowed, it still runs in the sandbox."
+def untrusted_request(
+    tool: str, command: Command, timeout: float, *, sandboxed: bool = True
+) -> Request:
+    where = "still runs in the sandbox" if sandboxed else "runs WITHOUT a sandbox: none works here"
+    why = f"It is not known to be safe. If allowed, it {where}."
     return _about_command("untrusted", tool, command, timeout, "Run this command?", why)
 
 
@@ -178,7 +183,7 @@ def _explain(denials: Sequence[Denial]) -> list[str]:
         note = f" ({denial.note})" if denial.note else ""
         lines.append(f"Blocked: {denial.operation} {denial.target}: {denial.rule}{note}")
         if denial.evidence == "inferred":
-            lines.append("  This was only inferred from the command's output, which can mislead.")
+            lines.append(f"  {_INFERRED}")
         if is_sensitive(denial):
             lines.append("  WARNING: this path is protected or hidden.")
             lines.append("  Access to it can expose credentials, or run code outside the sandbox.")
