@@ -1,0 +1,157 @@
+"""Letting a model call tools."""
+
+from __future__ import annotations
+
+import json
+
+from ringfence.policy.caps import Caps
+from ringfence.script.runtime.native import Library
+from ringfence.script.sema.calls import call, parameter_names
+from ringfence.script.sema.llm import dispatch
+from ringfence.script.sema.llm.completions import declared_type, messages_in
+from ringfence.script.sema.llm.dispatch import request_for
+from ringfence.script.sema.llm.scripted import message_map
+from ringfence.script.sema.llm.values import (
+    Agent,
+    Message,
+    Tool,
+    expect,
+    llm_error,
+    role_named,
+)
+from ringfence.script.sema.llm.wire import Json, Request, ToolCall, ToolSpec
+from ringfence.script.sema.maps import MAPS, Map
+from ringfence.script.sema.natives.arguments import (
+    ABSENT,
+    mapping,
+    option,
+)
+from ringfence.script.sema.natives.costs import (
+    OBJECT,
+    joined,
+    paced,
+)
+from ringfence.script.sema.natives.jsons import encoded, from_data, key_name
+from ringfence.script.sema.printer import display
+from ringfence.script.sema.values import (
+    SEQUENCES,
+    Keyword,
+)
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    from ringfence.script.runtime.state import Runtime
+
+library = Library()
+
+_ROUNDS = 10
+_PREVIEW = 200
+_SCHEMA_TYPES = {"int": "integer", "float": "number", "bool": "boolean", "list": "array"}
+
+
+def _parameters(tool: Tool) -> dict[str, Any]:
+    entries = tool.parameters.entries() if type(tool.parameters) in MAPS else ()
+    return {key_name(key): spec for key, spec in entries}
+
+
+def _property(rt: Runtime, spec: Any) -> Json:
+    kind = declared_type(spec) or "string"
+    schema: Json = {"type": _SCHEMA_TYPES.get(kind, kind)}
+    for name, kinds in (("description", (str,)), ("enum", SEQUENCES), ("items", MAPS)):
+        if (value := option(spec, name, *kinds)) is not None:
+            schema[name] = json.loads(encoded(rt, value))
+    return schema
+
+
+def _spec(rt: Runtime, tool: Tool) -> ToolSpec:
+    parameters = _parameters(tool)
+    schema = {
+        "type": "object",
+        "properties": {name: _property(rt, spec) for name, spec in paced(rt, parameters.items())},
+        "required": [name for name, spec in parameters.items() if not option(spec, "optional")],
+    }
+    return ToolSpec(tool.name, tool.description, schema)
+
+
+def _run(rt: Runtime, tools: list[Tool], asked: ToolCall, watcher: Any) -> str:
+    tool = next((tool for tool in tools if tool.name == asked.name), None)
+    if tool is None:
+        raise llm_error(f"tool not found: {asked.name}")
+    try:
+        arguments = from_data(rt, asked.arguments)
+    except ValueError as error:
+        raise llm_error(f"Parse error: the arguments for {asked.name}: {error}") from None
+
+    def tell(event: str, **more: Any) -> None:
+        if watcher is not None:
+            fields = {"event": event, "tool": asked.name, "args": arguments, **more}
+            call(watcher, Map.with_keywords(fields))
+
+    names = parameter_names(tool.handler)
+    values = [option(arguments, name) for name in (_parameters(tool) if names is None else names)]
+    tell("start")
+    began = rt.clock()
+    value = call(tool.handler, *values)
+    result = encoded(rt, value) if type(value) in (*MAPS, *SEQUENCES) else display(value)
+    preview = result[:_PREVIEW] + "..." * (len(result) > _PREVIEW)
+    tell("end", result=preview, **{"duration-ms": int((rt.clock() - began) * 1000)})
+    return result
+
+
+def _converse(
+    rt: Runtime, name: str, request: Request, offered: Iterable[Any], rounds: int, watcher: Any
+) -> tuple[str, list[tuple[str, str]]]:
+    """Ask, and run tools, until a reply calls none. Gives the last text and all the messages."""
+    tools = [expect(Tool, tool) for tool in paced(rt, offered)]
+    request = request.replace(tools=tuple([_spec(rt, tool) for tool in paced(rt, tools, OBJECT)]))
+    messages, last = list(request.messages), ""
+    for _ in range(rounds):
+        reply = dispatch.complete(rt, name, request.replace(messages=tuple(messages)))
+        if last := reply.text:
+            messages.append(("assistant", last))
+        if not reply.tool_calls:
+            break
+        for asked in reply.tool_calls:
+            rt.charge(1)
+            result = _run(rt, tools, asked, watcher)
+            messages.append(("user", joined(rt, [f"[Tool result for {asked.name}]: ", result])))
+    return last, messages
+
+
+@library.native("llm/chat", needs=Caps.LLM)
+def chat(rt: Runtime, messages: Any, options: Any = None) -> str:
+    """The reply to a prompt or messages. Also takes `:tools`, `:tool-mode`, `:max-tool-rounds`."""
+    request = request_for(messages_in(rt, messages), options)
+    tools = option(options, "tools", *SEQUENCES)
+    if not tools or option(options, "tool-mode") is Keyword("none"):
+        return dispatch.complete(rt, "llm/chat", request).text
+    rounds = option(options, "max-tool-rounds", int)
+    return _converse(rt, "llm/chat", request, tools, _ROUNDS if rounds is None else rounds, None)[0]
+
+
+def _earlier(value: Any) -> Message:
+    if type(value) is Message:
+        return value
+    role = option(mapping(value), "role", Keyword, str)
+    named = role_named("agent/run", Keyword("user" if role is None else key_name(role)))
+    return Message(named, option(value, "content", str) or "")
+
+
+@library.native("agent/run", needs=Caps.LLM)
+def run_agent(rt: Runtime, agent: Any, s: Any, options: Any = ABSENT) -> Any:
+    """The agent's reply. With options, a map of it as `:response`, and of all `:messages`."""
+    agent = expect(Agent, agent)
+    history = paced(rt, option(options, "messages", *SEQUENCES) or (), OBJECT)
+    request = request_for([*map(_earlier, history), Message("user", display(s))], options)
+    request = request.replace(
+        model=request.model or agent.model, system=request.system or agent.system or None
+    )
+    watcher = option(options, "on-tool-call")
+    reply, messages = _converse(rt, "agent/run", request, agent.tools, agent.max_turns, watcher)
+    if options is ABSENT:
+        return reply
+    maps = tuple([message_map(*each) for each in paced(rt, messages, OBJECT)])
+    return Map.with_keywords({"response": reply, "messages": maps})

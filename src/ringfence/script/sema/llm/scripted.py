@@ -1,0 +1,94 @@
+"""Calling a provider that is a Sema function."""
+
+from __future__ import annotations
+
+import json
+
+from ringfence.policy.limits import Limits
+from ringfence.script.runtime.meter import Meter
+from ringfence.script.sema.calls import call
+from ringfence.script.sema.llm.values import (
+    llm_error,
+)
+from ringfence.script.sema.llm.wire import Reply, Request, ToolCall
+from ringfence.script.sema.maps import MAPS, Map
+from ringfence.script.sema.natives.arguments import (
+    option,
+)
+from ringfence.script.sema.natives.costs import (
+    OBJECT,
+    paced,
+)
+from ringfence.script.sema.natives.jsons import encoded, from_data
+from ringfence.script.sema.traces import uncaught_text
+from ringfence.script.sema.values import (
+    LISTS,
+)
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ringfence.script.runtime.state import Runtime
+
+
+MAX_STEPS = 1_000_000
+
+
+def ask(rt: Runtime, function: Any, request: Request) -> Reply:
+    """What `function` answers to `request`."""
+    result = _bounded_call(rt, function, _request_map(rt, request))
+    if type(result) is str:
+        return Reply(result)
+    if type(result) not in MAPS:
+        raise llm_error("Parse error: lisp provider must return a string or map with :content")
+    usage = option(result, "usage", *MAPS)
+    calls = [
+        ToolCall(
+            option(each, "name", str) or "", json.loads(encoded(rt, option(each, "arguments")))
+        )
+        for each in paced(rt, option(result, "tool-calls", *LISTS) or ())
+        if type(each) in MAPS
+    ]
+    return Reply(
+        option(result, "content", str) or "",
+        option(result, "model", str) or "",
+        max(option(usage, "prompt-tokens", int) or 0, 0),
+        max(option(usage, "completion-tokens", int) or 0, 0),
+        tuple(calls),
+    )
+
+
+def message_map(role: str, content: str) -> Map:
+    return Map.with_keywords({"role": role, "content": content})
+
+
+def _request_map(rt: Runtime, request: Request) -> Map:
+    fields = {
+        "model": request.model,
+        "messages": tuple([message_map(*each) for each in paced(rt, request.messages, OBJECT)]),
+        "max-tokens": request.max_tokens,
+        "temperature": request.temperature,
+        "system": request.system,
+        "tools": from_data(rt, [vars(tool) for tool in request.tools]) or None,
+    }
+    return Map.with_keywords({key: value for key, value in fields.items() if value is not None})
+
+
+def _bounded_call(rt: Runtime, function: Any, argument: Map) -> Any:
+    outer = rt.meter
+    rt.meter = meter = Meter(rt, Limits(steps=MAX_STEPS, output=None))
+    try:
+        try:
+            return call(function, argument)
+        finally:
+            rt.meter = outer
+            meter.close()
+    except Exception as error:
+        if not rt.can_catch(error):
+            raise
+        if error is meter.tripped:
+            raise llm_error(
+                f"API error: 0 - Eval error: eval step limit exceeded ({MAX_STEPS})"
+            ) from None
+        raise llm_error(f"API error: 0 - {uncaught_text(error)}") from None

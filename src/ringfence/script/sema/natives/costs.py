@@ -1,0 +1,77 @@
+"""How natives pay the meter: beforehand for one quick operation, and as they go in a long loop."""
+
+from __future__ import annotations
+
+from itertools import chain, islice
+
+from ringfence.script.runtime.errors import GuestError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from typing import TypeVar
+
+    from ringfence.script.runtime.state import Runtime
+
+    T = TypeVar("T")
+
+# With or without limits, no one call may ask for more memory than this.
+MAX_RESULT = 4 << 30
+# Estimates of size: a place in a list, and a place with a small new object in it.
+SLOT, OBJECT = 8, 64
+_SECONDS_PER_BYTE = 2e-9
+_QUICK = 1 << 20
+_BATCH = 256
+
+
+def afford(rt: Runtime, size: int) -> None:
+    """Pay for making `size` bytes in one operation that nothing can interrupt."""
+    if rt.meter is not None:
+        rt.charge(1, size)
+        if size > _QUICK:
+            rt.meter.expect(size * _SECONDS_PER_BYTE)
+    if size > MAX_RESULT:
+        raise GuestError(f"the result would take more than {MAX_RESULT >> 30} GiB of memory")
+
+
+def width(text: str) -> int:
+    """The most bytes that a character of `text` may take."""
+    return 1 if text.isascii() else 4
+
+
+def afford_copy(rt: Runtime, text: str, times: int = 1) -> None:
+    """Pay for a result that may be `times` as long as `text`."""
+    if rt.meter is not None:
+        afford(rt, len(text) * width(text) * times)
+
+
+def afford_scan(rt: Runtime, size: int) -> None:
+    """Pay for looking through `size` bytes."""
+    if rt.meter is not None:
+        rt.charge(size >> 8)
+        if size > _QUICK:
+            rt.meter.expect(size * _SECONDS_PER_BYTE)
+
+
+def joined(rt: Runtime, pieces: list[str], separator: str = "") -> str:
+    """`pieces` as one text. They may be one long string many times over."""
+    if rt.meter is not None or len(pieces) > _BATCH:
+        size = sum(map(len, pieces)) + len(separator) * len(pieces)
+        afford(rt, size if separator.isascii() and all(map(str.isascii, pieces)) else 4 * size)
+    return separator.join(pieces)
+
+
+def paced(rt: Runtime, items: Iterable[T], size: int = SLOT) -> Iterable[T]:
+    """`items`, with a step and `size` bytes paid for each as the loop reaches it."""
+    if rt.meter is None:
+        return items
+    if type(items) is tuple and len(items) <= _BATCH:
+        rt.charge(len(items), size * len(items))
+        return items
+    return chain.from_iterable(_batches(rt, iter(items), size))
+
+
+def _batches(rt: Runtime, items: Iterator[T], size: int) -> Iterator[tuple[T, ...]]:
+    while batch := tuple(islice(items, _BATCH)):
+        rt.charge(len(batch), size * len(batch))
+        yield batch

@@ -1,0 +1,155 @@
+"""CSV, Base64, digests and UUIDs."""
+
+from __future__ import annotations
+
+from ringfence.script.runtime.errors import GuestError
+from ringfence.script.runtime.native import Library
+from ringfence.script.sema.errors import sequence
+from ringfence.script.sema.maps import Map
+from ringfence.script.sema.natives.arguments import (
+    text,
+)
+from ringfence.script.sema.natives.bytevectors import decoded
+from ringfence.script.sema.natives.costs import (
+    OBJECT,
+    afford,
+    afford_copy,
+    afford_scan,
+    joined,
+    paced,
+)
+from ringfence.script.sema.natives.strings import utf8
+from ringfence.script.sema.printer import display
+from ringfence.script.sema.values import (
+    Keyword,
+)
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ringfence.script.runtime.state import Runtime
+
+library = Library()
+
+
+def _rows(rt: Runtime, name: str, s: str) -> list[tuple[str, ...]]:
+    import csv
+    import io
+
+    if rt.meter is not None:
+        afford_scan(rt, 3 * len(s))
+        afford(rt, 4 * len(s) + OBJECT * (s.count(",") + 2 * s.count("\n")))
+    rows: list[tuple[str, ...]] = []
+    reader = csv.reader(io.StringIO(s.removeprefix("\ufeff"), newline=""))
+    try:
+        for row in reader:
+            rt.charge(1 + (len(row) >> 4))
+            if row and rows and len(row) != len(rows[0]):
+                raise csv.Error(
+                    f"found record with {len(row)} fields, "
+                    f"but the previous record has {len(rows[0])} fields"
+                )
+            if row:
+                rows.append(tuple(row))
+    except csv.Error as error:
+        raise GuestError(f"{name}: line {reader.line_num}: {error}") from None
+    return rows
+
+
+@library.native("csv/parse")
+def parse_csv(rt: Runtime, s: Any) -> Any:
+    """The rows, as lists of strings. Blank lines are skipped, and all rows must be as long."""
+    return tuple(_rows(rt, "csv/parse", text(s)))
+
+
+@library.native("csv/parse-maps")
+def parse_csv_maps(rt: Runtime, s: Any) -> Any:
+    """A map for each row, whose keys are the first row's fields as keywords."""
+    rows = _rows(rt, "csv/parse-maps", text(s))
+    keys = [Keyword(field) for field in paced(rt, rows[0], OBJECT)] if rows else []
+    maps = []
+    for row in rows[1:]:
+        rt.charge(1 + (len(keys) >> 4), 2 * OBJECT + 40 * len(keys))
+        maps.append(Map(dict(zip(keys, row, strict=True))))
+    return tuple(maps)
+
+
+@library.native("csv/encode")
+def encode_csv(rt: Runtime, rows: Any) -> str:
+    """CSV for a list of sequences, quoted only where it must be. Each row ends with LF."""
+    lines = []
+    for row in paced(rt, sequence(rows, "csv/encode"), OBJECT):
+        fields = []
+        for item in paced(rt, sequence(row, "csv/encode")):
+            afford_copy(rt, field := display(item))
+            is_plain = not ("," in field or '"' in field or "\n" in field or "\r" in field)
+            fields.append(field if is_plain else '"' + field.replace('"', '""') + '"')
+        lines.append((joined(rt, fields, ",") or '""') + "\n")
+    return joined(rt, lines)
+
+
+@library.native("base64/encode")
+def encode_base64(rt: Runtime, s: Any) -> str:
+    """The padded Base64 of the string's UTF-8."""
+    from binascii import b2a_base64
+
+    data = utf8(rt, text(s))
+    afford(rt, len(data) * 4 // 3)
+    return b2a_base64(data, newline=False).decode()
+
+
+@library.native("base64/decode")
+def decode_base64(rt: Runtime, s: Any) -> str:
+    """The string whose Base64 is `s`."""
+    from binascii import a2b_base64
+
+    afford_copy(rt, text(s))
+    try:
+        if len(s) % 4 or s.endswith("==="):
+            raise ValueError("invalid length or padding")
+        data = a2b_base64(s, strict_mode=True)
+    except ValueError as error:
+        raise GuestError(f"base64/decode: {error}") from None
+    return decoded(rt, "base64/decode", data)
+
+
+def _hashed(rt: Runtime, s: Any) -> bytes:
+    afford_scan(rt, 4 * len(text(s)))
+    return utf8(rt, s)
+
+
+@library.native("hash/md5")
+def md5(rt: Runtime, s: Any) -> str:
+    """The MD5 digest, in hexadecimal."""
+    import hashlib
+
+    return hashlib.md5(_hashed(rt, s), usedforsecurity=False).hexdigest()
+
+
+@library.native("hash/sha256")
+def sha256(rt: Runtime, s: Any) -> str:
+    """The SHA-256 digest, in hexadecimal."""
+    import hashlib
+
+    return hashlib.sha256(_hashed(rt, s)).hexdigest()
+
+
+@library.native("hash/hmac-sha256")
+def hmac_sha256(rt: Runtime, key: Any, s: Any) -> str:
+    """The HMAC of `s` under `key`, in hexadecimal."""
+    import hmac
+
+    return hmac.digest(_hashed(rt, key), _hashed(rt, s), "sha256").hex()
+
+
+@library.native("uuid/v4")
+def uuid(rt: Runtime) -> str:
+    """A random UUID."""
+    import os
+    import time
+    from uuid import UUID
+
+    # People use these as secrets, so only a deterministic block gets ones that can be foreseen.
+    data = os.urandom(16) if rt.clock is time.time else rt.random().randbytes(16)
+    return str(UUID(bytes=data, version=4))

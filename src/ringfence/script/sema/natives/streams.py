@@ -1,0 +1,83 @@
+"""Standard input and output."""
+
+from __future__ import annotations
+
+from ringfence.script.runtime.native import Library
+from ringfence.script.sema.natives.costs import (
+    afford_copy,
+    joined,
+    paced,
+)
+from ringfence.script.sema.printer import display, show
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from ringfence.script.runtime.state import Runtime
+
+library = Library()
+
+
+def _spaced(rt: Runtime, values: tuple[Any, ...], form: Callable[[Any], str]) -> str:
+    if len(values) == 1:
+        return form(values[0])
+    pieces = []
+    for value in paced(rt, values):
+        pieces.append(piece := form(value))
+        if piece is not value:
+            afford_copy(rt, piece)
+    return joined(rt, pieces, " ")
+
+
+@library.native("display")
+def display_values(rt: Runtime, *values: Any) -> None:
+    """Writes the display forms, with spaces between them."""
+    rt.write(_spaced(rt, values, display))
+
+
+@library.native("println")
+def display_line(rt: Runtime, *values: Any) -> None:
+    """As `display`, and then LF."""
+    rt.write(_spaced(rt, values, display) + "\n")
+
+
+@library.native("print")
+def print_values(rt: Runtime, *values: Any) -> None:
+    """Writes the printed forms, in which strings have quotes."""
+    rt.write(_spaced(rt, values, show))
+
+
+@library.native("newline")
+def newline(rt: Runtime) -> None:
+    """Writes LF."""
+    rt.write("\n")
+
+
+@library.native("print-error")
+def display_error(rt: Runtime, *values: Any) -> None:
+    """As `display`, on standard error."""
+    rt.write_error(_spaced(rt, values, display))
+
+
+@library.native("println-error")
+def display_error_line(rt: Runtime, *values: Any) -> None:
+    """As `println`, on standard error."""
+    rt.write_error(_spaced(rt, values, display) + "\n")
+
+
+@library.native("read-line")
+def read_line(rt: Runtime) -> str:
+    """The next line of input without its ending. At the end of the input, an empty string."""
+    from ringfence.script.runtime.effects import streams
+
+    return streams.read_line(rt, "read-line") or ""
+
+
+@library.native("read-stdin")
+def read_rest(rt: Runtime) -> str:
+    """All the input that is left."""
+    from ringfence.script.runtime.effects import streams
+
+    return streams.read_rest(rt, "read-stdin")
