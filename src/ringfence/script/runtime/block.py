@@ -41,19 +41,22 @@ class Dialect:
 
     `export(value, block)` gives what the outside gets for `value`, and `export_error(error, block)`
     does so in place for the guest values in an error. Both run inside the block, before its writes
-    are undone. `allow` is how a script allows the capability `%s`.
+    are undone. `allow` is how a script allows the capability `%s`. `keywords` are the natives that
+    the language counts as syntax, which `apis` need not list.
     """
 
     not_guest_data = True
-    __slots__ = ("allow", "export", "export_error")
+    __slots__ = ("allow", "export", "export_error", "keywords")
 
     def __init__(
         self,
         allow: str,
         export: Export,
         export_error: Callable[[Exception, Block], object] | None = None,
+        keywords: tuple[str, ...] = (),
     ) -> None:
         self.allow = allow
+        self.keywords = keywords
         self.export = export
         self.export_error = export_error
 
@@ -88,7 +91,7 @@ class Block:
             rt.sandbox, rt.block, rt.journal = sandbox, self, journal
             rt.meter = meter = Meter(rt, limits_of(policy))
             if policy.apis is not None or policy.deny:
-                rt.bar(_bar(policy, barred))
+                rt.bar(_bar(policy, barred, self._dialect.keywords))
             rt.stdin, rt.rng = StringIO(), None
             if policy.quiet:
                 rt.stdout = rt.stderr = _Discard()  # type: ignore[assignment]
@@ -185,13 +188,13 @@ def barred_by(policy: SandboxPolicy, name: str) -> PermissionDenied | None:
     return _barred(name, f"the block's deny list has '{entry}'", "Take that entry out of deny")
 
 
-def _bar(policy: SandboxPolicy, outer: Bar | None) -> Bar:
+def _bar(policy: SandboxPolicy, outer: Bar | None, keywords: tuple[str, ...]) -> Bar:
     # A list and not a chain of calls, so that putting an outer bar back needs no deep stack.
     policies = (policy, *getattr(outer, "policies", ()))
 
     def bar(name: str) -> PermissionDenied | None:
         for each in policies:
-            if each.apis is not None and name not in each.apis:
+            if each.apis is not None and name not in each.apis and name not in keywords:
                 return _barred(name, "the block's apis list does not have it", "Add it to apis")
             if (error := barred_by(each, name)) is not None:
                 return error

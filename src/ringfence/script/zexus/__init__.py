@@ -1,0 +1,1 @@
+"""Zexus: source is lexed, parsed, resolved, and compiled to Python `ast` nodes."""

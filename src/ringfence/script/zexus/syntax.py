@@ -1,0 +1,214 @@
+"""The syntax tree that the parser builds and the compiler reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ringfence.policy.value import Value
+
+Position = tuple[int, int]  # a line and a column, both from 1
+
+
+class BadSource(Exception):
+    """The text is not a program of the Zexus core."""
+
+    def __init__(self, message: str, at: Position) -> None:
+        super().__init__(message)
+        self.at = at
+
+
+class Node(Value):
+    """Any construct. Each has a value, so statements and expressions share one base."""
+
+    at: Position
+
+
+Body = list[Node]
+
+
+class Literal(Node):
+    value: bool | int | float | str | None
+
+
+class Template(Node):
+    parts: list[Node]
+
+
+class ListOf(Node):
+    items: list[Node]
+
+
+class MapOf(Node):
+    items: list[Node]  # keys and values, by turns
+
+
+class Name(Node):
+    name: str
+
+
+class Unary(Node):
+    operator: str
+    operand: Node
+
+
+class Chained(Node):
+    """A construct that starts with another. Chains may be long, so nothing recurses on `left`."""
+
+    left: Node
+
+
+class Binary(Chained):
+    operator: str
+    right: Node
+
+
+class Call(Chained):
+    arguments: list[Node]
+
+
+class MethodCall(Chained):
+    name: str
+    arguments: list[Node]
+
+
+class Index(Chained):
+    """`left[key]`, and `left.key` too."""
+
+    key: Node
+
+
+class Assign(Node):
+    target: Name | Index
+    operator: str  # empty for a plain `=`
+    value: Node
+
+
+class Let(Node):
+    name: str
+    constant: bool
+    annotation: str | None
+    value: Node
+
+
+class Unpack(Node):
+    names: list[str]
+    constant: bool
+    from_map: bool
+    value: Node
+
+
+class Function(Node):
+    name: str | None
+    is_lambda: bool
+    parameters: list[str]
+    body: Body
+
+
+class Field(Node):
+    name: str
+    annotation: str | None
+    default: Function | None
+
+
+class Record(Node):
+    name: str
+    is_entity: bool
+    fields: list[Field]
+    methods: list[Function]
+
+
+class Branch(Node):
+    test: Node
+    body: Body
+
+
+class If(Node):
+    branches: list[Branch]
+    otherwise: Body
+
+
+class While(Node):
+    test: Node
+    body: Body
+
+
+class For(Node):
+    names: list[str]
+    items: Node
+    body: Body
+
+
+class Shape(Node):
+    """The pattern `Span(a, b)`. The other patterns are a `Literal` and a `Name`."""
+
+    constructor: Name
+    parts: list[Node]
+
+
+class Match(Node):
+    subject: Node
+    arms: list[Branch]
+
+
+class Try(Node):
+    body: Body
+    name: str | None
+    handler: Body | None
+    cleanup: Body | None
+
+
+class Throw(Node):
+    value: Node
+
+
+class Return(Node):
+    value: Node
+
+
+class Break(Node):
+    pass
+
+
+class Continue(Node):
+    pass
+
+
+class Recover(Node):
+    """`continue` outside a loop."""
+
+
+class Use(Node):
+    path: str
+    names: list[tuple[str, str]] | None  # each export, and the name that it gets here
+    alias: str | None
+
+
+class Export(Node):
+    names: list[str]
+    declaration: Node | None
+
+
+class Block(Node):
+    """`sandbox(policy, options) { body }`."""
+
+    policy: Node | None
+    options: MapOf | None
+    body: Body
+
+
+def children(node: Node) -> Iterator[Node]:
+    """The nodes directly inside `node`."""
+    for field in node.__dict__.values():
+        if isinstance(field, Node):
+            yield field
+        elif isinstance(field, list):
+            yield from (item for item in field if isinstance(item, Node))
+
+
+def pattern_names(pattern: Node) -> Iterator[str]:
+    """The names that a pattern binds."""
+    if isinstance(pattern, Shape):
+        for part in pattern.parts:
+            yield from pattern_names(part)
+    elif isinstance(pattern, Name) and pattern.name != "_":
+        yield pattern.name

@@ -1,0 +1,261 @@
+"""Zexus values.
+
+Numbers, strings, null, lists, maps and functions are Python's own. Booleans are not: as objects
+with no arithmetic, they let Python's operators refuse `true - 1` and tell `true` from `1`, so most
+compiled operations need no check of their own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ringfence.policy.proxy import HostProxy
+from ringfence.script.runtime.errors import GuestError
+from ringfence.script.runtime.state import BoundNative, Runtime
+
+if TYPE_CHECKING:
+    from ringfence.script.runtime.block import Block
+
+T = TypeVar("T")
+
+
+class Truth:
+    __slots__ = ()
+
+
+class Falsehood:
+    __slots__ = ()
+    __bool__ = bool  # called with no argument, and without the cost of a Python frame
+
+
+TRUE, FALSE = Truth(), Falsehood()
+UNSET = object()  # in a variable that has no binding yet
+
+
+def boolean(test: object) -> object:
+    return TRUE if test else FALSE
+
+
+class Data(dict[Any, Any]):
+    """A value of a `data` type: a map that knows its constructor."""
+
+    __slots__ = ("kind",)
+    kind: Kind
+
+
+class Instance(dict[Any, Any]):
+    """A value of an `entity` type. It equals only itself."""
+
+    __slots__ = ("kind",)
+    kind: Kind
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other
+
+    def __bool__(self) -> bool:
+        return True
+
+
+class Kind:
+    """An `entity` or `data` type. Calling it makes a value.
+
+    `home` is the block whose code its defaults and actions are. A type that leaves that block is
+    replaced by one with tied code and the same `origin`.
+    """
+
+    __slots__ = ("actions", "defaults", "fields", "home", "is_entity", "name", "origin", "rt")
+
+    def __init__(
+        self,
+        rt: Runtime,
+        name: str,
+        is_entity: bool,
+        fields: dict[str, str | None],
+        defaults: dict[str, Any],
+        actions: dict[str, Any],
+    ) -> None:
+        self.rt = rt
+        self.name = name
+        self.is_entity = is_entity
+        self.fields = fields
+        self.defaults = defaults
+        self.actions = actions
+        self.home: Any = rt.block
+        self.origin = object()
+
+    def __call__(self, *args: Any) -> Data | Instance:
+        rt, fields = self.rt, self.fields
+        record = Instance() if self.is_entity else Data()
+        record.kind = self
+        if len(args) == 1 and type(args[0]) is dict and self._is_by_name(args[0]):
+            given = args[0]
+        else:
+            given = dict(zip(fields, args, strict=False))
+        for field in fields:
+            if field in given:
+                record[field] = given[field]
+            elif field in self.defaults:
+                record[field] = self.defaults[field]()
+            elif self.is_entity:
+                record[field] = None
+            else:
+                raise GuestError(f"{self.name} needs a value for '{field}'", "arity")
+        if not self.is_entity:
+            for field, annotation in fields.items():
+                check_type(record[field], annotation, f"{self.name}.{field}")
+        return record if rt.meter is None else made(rt, record, 40 * len(fields))
+
+    def _is_by_name(self, given: dict[Any, Any]) -> bool:
+        """Whether a lone map holds the fields, and is not itself the first of them."""
+        first = next(iter(self.fields.values()), None)
+        for key in given:
+            if key not in self.fields:
+                if first is None or is_of_type(given, first):
+                    return False
+                shown = key[:80] if type(key) is str else type_of(key)
+                raise GuestError(f"{self.name} has no field '{shown}'", "type-error")
+        return True
+
+
+class Tied:
+    """A function that has left a block. Each call runs as that block again."""
+
+    __slots__ = ("block", "function")
+
+    def __init__(self, block: Block, function: Callable[..., Any]) -> None:
+        self.block = block
+        self.function = function
+
+    def __call__(self, *args: Any) -> Any:
+        return self.block.again(lambda: self.function(*args))
+
+
+class Date:
+    """What `now()` gives: a moment, and its calendar fields where it was made."""
+
+    __slots__ = ("moment",)
+
+    def __init__(self, moment: Any) -> None:
+        self.moment = moment
+
+
+NUMBERS = frozenset((int, float))
+MAPS = frozenset((dict, Data, Instance))
+CONTAINERS = frozenset((list, *MAPS))
+FUNCTIONS = frozenset((FunctionType, BoundNative, Tied, Kind))
+
+# The names that `type` and `typeof` give.
+_NAMES: dict[type, tuple[str, str]] = {
+    int: ("Integer", "integer"),
+    float: ("Float", "float"),
+    str: ("String", "string"),
+    Truth: ("Boolean", "boolean"),
+    Falsehood: ("Boolean", "boolean"),
+    type(None): ("Null", "null"),
+    list: ("List", "list"),
+    dict: ("Map", "map"),
+    Data: ("Map", "map"),
+    Instance: ("EntityInstance", "entityinstance"),
+    FunctionType: ("Action", "function"),
+    BoundNative: ("Builtin", "builtin"),
+    Kind: ("EntityDefinition", "function"),
+    Date: ("DateTime", "datetime"),
+    HostProxy: ("HostObject", "hostobject"),
+}
+# For Python's own messages, which name a class.
+TYPE_BY_CLASS = {cls.__name__: names[1] for cls, names in _NAMES.items()} | {"Tied": "function"}
+_ANNOTATIONS = {
+    name: kinds.split()
+    for names, kinds in {
+        "int": "integer",
+        "float number": "integer float",
+        "str text": "string",
+        "bool": "boolean",
+        "array": "list",
+        "dict object": "map entityinstance",
+        "function action lambda": "function builtin",
+    }.items()
+    for name in names.split()
+}
+
+
+def untied(value: Any) -> Any:
+    """The function behind any ties. It is to be looked at, never called."""
+    while type(value) is Tied:
+        value = value.function
+    return value
+
+
+def type_name(value: Any) -> str:
+    """What `type` says."""
+    value = untied(value)
+    if type(value) is FunctionType and value.__name__.startswith("lambda"):
+        return "Lambda"
+    return _NAMES[type(value)][0]
+
+
+def type_of(value: Any) -> str:
+    """What `typeof` says, and what messages call the value."""
+    return _NAMES[type(untied(value))][1]
+
+
+def is_of_type(value: Any, annotation: str) -> bool:
+    name = annotation.lower()
+    if name == "any" or type_of(value) in _ANNOTATIONS.get(name, (name,)):
+        return True
+    return type(value) in (Data, Instance) and value.kind.name == annotation
+
+
+def check_type(value: T, annotation: str | None, place: str) -> T:
+    if annotation is not None and not is_of_type(value, annotation):
+        message = f"type mismatch: {place} is declared {annotation}, and got {type_of(value)}"
+        raise GuestError(message, "type-error")
+    return value
+
+
+def wrong_type(where: str, wanted: str, value: Any) -> GuestError:
+    return GuestError(f"{where} expects {wanted}, not {type_of(value)}", "type-error")
+
+
+def expect(where: str, kind: type[T], value: Any) -> T:
+    """`value`, which must be of `kind`: int, str, list or dict."""
+    if not isinstance(value, kind):
+        name = _NAMES[kind][1]
+        raise wrong_type(where, f"{'an' if kind is int else 'a'} {name}", value)
+    return value
+
+
+def expect_number(where: str, value: Any) -> float:
+    if type(value) not in NUMBERS:
+        raise wrong_type(where, "a number", value)
+    return value  # type: ignore[no-any-return]
+
+
+def expect_function(where: str, value: Any) -> Callable[..., Any]:
+    if type(value) not in FUNCTIONS:
+        raise wrong_type(where, "a function", value)
+    return value  # type: ignore[no-any-return]
+
+
+def made(rt: Runtime, container: T, size: int = 0) -> T:
+    """Mark a new container as the running block's own, so that writes to it are never undone."""
+    meter = rt.meter
+    if meter is not None:
+        meter.owed += size
+        if meter.journal is not None:
+            meter.journal.known.add(id(container))
+    return container
+
+
+def changing(rt: Runtime, container: list[Any] | dict[Any, Any]) -> None:
+    """Call this before each write to a container."""
+    journal = rt.journal
+    if journal is not None and id(container) not in journal.known:
+        rt.charge(len(container) >> 4)
+        journal.container(container)
+        journal.known.add(id(container))

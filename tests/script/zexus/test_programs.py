@@ -1,0 +1,55 @@
+"""Programs with their expected output, each run unmetered, metered, and inside a block.
+
+In a `.zx` file, a line `// == name` starts a program. `//> text` is a line of its output, and
+`//! text` is part of the message of the error that ends it, on the line where that happens.
+`model_written.jsonl` holds programs written by a model, with the output of the original Zexus.
+"""
+
+import io
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from ringfence import Limits, RingfenceError
+from tests.script.zexus.running import interpreter
+
+FOLDER = Path(__file__).parent / "programs"
+TOP_LEVEL_ONLY = re.compile(r"top level|^(grant|export) |never closed|closes nothing", re.M)
+
+
+def programs():
+    for line in (FOLDER / "model_written.jsonl").read_text().splitlines():
+        case = json.loads(line)
+        yield pytest.param(case["source"], case["stdout"], id=f"model_written-{case['name']}")
+    for file in sorted(FOLDER.glob("*.zx")):
+        for chunk in file.read_text().split("// == ")[1:]:
+            name, _, source = chunk.partition("\n")
+            output = "".join(f"{text}\n" for text in re.findall(r"//> ?(.*)", source))
+            yield pytest.param(source, output, id=f"{file.stem}-{name}")
+
+
+def check(source, output, limits=None):
+    out, failure = io.StringIO(), None
+    try:
+        interpreter(out=out, limits=limits).eval_str(source)
+    except RingfenceError as error:
+        failure = error
+    expected = re.search(r"//! (.*)", source)
+    if expected is None:
+        assert failure is None
+    else:
+        assert expected[1] in str(failure)
+        assert failure.line == source.count("\n", 0, expected.start()) + 1
+    assert out.getvalue() == output
+
+
+@pytest.mark.filterwarnings("error::SyntaxWarning")
+@pytest.mark.parametrize(("source", "output"), programs())
+def test_program(source, output, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    check(source, output)
+    check(source, output, Limits(timeout=100, steps=10**9, memory=1 << 30))
+    if not TOP_LEVEL_ONLY.search(source):
+        check(f'sandbox(allow = ["fs-read"], timeout = 100) {{ {source}\n}}', output)
