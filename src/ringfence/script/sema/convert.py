@@ -24,7 +24,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from ringfence.script.runtime.proxy import HostProxy
+    from ringfence.policy.proxy import HostProxy
     from ringfence.script.runtime.state import Runtime
     from ringfence.script.sema.language import Sema
 
@@ -129,7 +129,7 @@ def _from_single(sema: Sema, value: Any) -> Any:
         return value.function
     if callable(value) and not isinstance(value, type):
         return sema.rt.bind(host_native(sema, getattr(value, "__name__", "function"), value))
-    from ringfence.script.runtime.proxy import HostProxy
+    from ringfence.policy.proxy import HostProxy
 
     if isinstance(value, HostProxy):
         return _proxy(sema, value)
@@ -141,7 +141,7 @@ def _from_single(sema: Sema, value: Any) -> Any:
 
 def _proxy(sema: Sema, proxy: HostProxy) -> Any:
     """A proxy is a function of a method's name and its arguments: `(db :get "key")`."""
-    from ringfence.script.runtime.proxy import method_of
+    from ringfence.policy.proxy import method_of
 
     def send(*args: Any) -> Any:
         if not args:

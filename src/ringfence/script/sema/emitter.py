@@ -78,13 +78,12 @@ class Emitter:
                 body.append(self._box(variable, py.name(variable.slot)))
         self.into(function.body, RETURN, body)
         body = [py.forever(body)] if self._loops else body
-        if is_global:
-            body.append(py.effect(py.name(own)))  # unreachable, but it makes the cell
+        captured = [own] if is_global else [variable.slot for variable in function.free]
+        body.append(py.effect(py.tuple_of(map(py.name, captured))))  # never run: it makes cells
         fixed = [variable.slot for variable in function.parameters]
         rest = fixed.pop() if self._variadic else None
         inner = "function" if is_global else own
         made = [py.function(inner, fixed, rest, body, site), py.give(py.name(inner))]
-        captured = [own] if is_global else [variable.slot for variable in function.free]
         return py.function(name, captured, None, made, py.NOWHERE)
 
     def temporary(self) -> str:

@@ -107,16 +107,9 @@ class Unit:
         """Code for `scope`, which it takes as its argument."""
         within = scope if type(scope) is Scope else None
         function = self._analyse(within, lambda an: an.chunk(build))
-        body = function.body
-        # Most top-level forms define a function, and are done sooner than they are compiled.
-        if type(body) is Const:
-            constant = body.value
-            self.entry = lambda scope: constant
-        elif type(body) is Operation and body.function is operations.define:
-            if type(name := body.args[1]) is Const and type(value := body.args[2]) is Const:
-                self.entry = lambda scope: scope.define(name.value, value.value)
-        if self.entry is None:
-            self.entry = Lambda(self._assemble(function, is_global=False), self.globals)
+        self.entry = _shortcut(function.body) or Lambda(
+            self._assemble(function, is_global=False), self.globals
+        )
         return self.entry  # type: ignore[no-any-return]
 
     def evaluator(self, form: Any, scope: Scope | Module, position: Position | None) -> Chunk:
@@ -342,6 +335,17 @@ class Assembly:
                 codes[name].replace(co_consts=consts), self.unit.globals
             )
         return _codes_in(codes[self._functions[0][0]])[0]
+
+
+def _shortcut(body: Node) -> Chunk | None:
+    """Most top-level forms define a function, and are done sooner than they are compiled."""
+    if type(body) is Const:
+        return lambda scope: body.value
+    if type(body) is Operation and body.function is operations.define:
+        _, name, value = body.args
+        if type(name) is Const and type(value) is Const:
+            return lambda scope: scope.define(name.value, value.value)
+    return None
 
 
 def _compile(definitions: list[Statement]) -> list[CodeType]:
