@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from ringfence import Sandbox, Session
 from tests.support import git
 
 settings.register_profile(
@@ -77,3 +78,30 @@ def outside(scratch):
     folder = scratch / "outside"
     folder.mkdir()
     return folder
+
+
+@pytest.fixture
+def open_session(workspace):
+    """Opens sessions that never ask. Keywords are those of `Sandbox`."""
+    sessions = []
+
+    def opener(folder=workspace, **policy):
+        sessions.append(Session(folder, Sandbox(**policy), approval="never"))
+        return sessions[-1]
+
+    yield opener
+    for each in sessions:
+        each.close()
+
+
+@pytest.fixture
+def session(open_session):
+    """A session under the default policy."""
+    return open_session()
+
+
+@pytest.fixture
+def in_tmp():
+    """A scratch folder under /tmp, which every policy lets a command write."""
+    with tempfile.TemporaryDirectory(prefix="ringfence-test-", dir="/tmp") as folder:
+        yield Path(folder).resolve()

@@ -1,9 +1,12 @@
 """Small tools that tests share."""
 
+import contextlib
+import fcntl
 import os
 import shutil
 import subprocess
 import sys
+import textwrap
 import time
 
 import pytest
@@ -42,3 +45,38 @@ def eventually(condition, seconds=20):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.005)
     return value
+
+
+def ok(result):
+    """The output of a command that must have succeeded."""
+    assert result.exit_code == 0, result.text
+    return result.stdout
+
+
+def python(code):
+    """The arguments that run `code`."""
+    return [sys.executable, "-c", textwrap.dedent(code)]
+
+
+def is_held(path):
+    """Whether some process still holds a lock on `path`. The kernel drops it when that one dies."""
+    with open(path) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def descendants(pid=None):
+    """The ids of the living processes below `pid`, by default below ourselves, parents first."""
+    parents = {}
+    for name in filter(str.isdecimal, os.listdir("/proc")):
+        with contextlib.suppress(OSError), open(f"/proc/{name}/stat") as file:
+            state, parent = file.read().rpartition(")")[2].split()[:2]
+            if state != "Z":
+                parents.setdefault(int(parent), []).append(int(name))
+    found = list(parents.get(pid or os.getpid(), []))
+    for each in found:
+        found += parents.get(each, [])
+    return found

@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from ringfence.policy.errors import SettingsError as SettingsError
     from ringfence.policy.errors import UsageError as UsageError
     from ringfence.policy.limits import Limits as Limits
+    from ringfence.policy.proxy import HostProxy as HostProxy
     from ringfence.policy.sandbox import Sandbox as Sandbox
     from ringfence.script.interpreter import Interpreter as Interpreter
     from ringfence.script.interpreter import InterpreterBuilder as InterpreterBuilder
     from ringfence.script.runtime.block_policy import SandboxPolicy as SandboxPolicy
     from ringfence.script.runtime.errors import ScriptExit as ScriptExit
-    from ringfence.script.runtime.proxy import HostProxy as HostProxy
     from ringfence.script.sema.values import Keyword as Keyword
     from ringfence.script.sema.values import Symbol as Symbol
     from ringfence.session.aio import AsyncBackground as AsyncBackground
@@ -44,7 +44,7 @@ _HOMES = {
     "Denial": "policy.denial",
     "EditError": "files.errors",
     "FileError": "files.errors",
-    "HostProxy": "script.runtime.proxy",
+    "HostProxy": "policy.proxy",
     "Interpreter": "script.interpreter",
     "InterpreterBuilder": "script.interpreter",
     "Keyword": "script.sema.values",

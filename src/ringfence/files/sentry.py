@@ -16,9 +16,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Container, Iterable, Iterator
 
-    # An existing folder; the absent path below it, whose last name may hold a `*`; and the one
-    # entry, if any, that may stay when that path appears as a folder.
-    Watch = tuple[str, str, str]
+    # An existing folder; the absent path below it, whose last name may hold a `*`; and the names
+    # that may stay, of those that fit the `*` or are in a folder that appears at that path.
+    Watch = tuple[str, str, tuple[str, ...]]
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _LARGEST_COPY = 64 << 20  # a larger file stays where it is, under its inert name
@@ -91,11 +91,17 @@ def _unlock(folder: int) -> None:
     os.chmod(target, stat.S_IMODE(os.fstat(folder).st_mode) | 0o700)
 
 
-def _planted(folder: int, path: str, names: list[str], exempt: str) -> Iterator[tuple[int, str]]:
+def _planted(
+    folder: int, path: str, names: list[str], exempt: tuple[str, ...]
+) -> Iterator[tuple[int, str]]:
     """Each planted entry, as its folder's descriptor and its path. No symlink is followed."""
     name, *below = names
     if "*" in name and not below:
-        yield from ((folder, f"{path}/{n}") for n in os.listdir(folder) if matches(n, name))
+        yield from (
+            (folder, f"{path}/{n}")
+            for n in os.listdir(folder)
+            if matches(n, name) and n not in exempt
+        )
         return
     try:
         mode = os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode
@@ -111,7 +117,7 @@ def _planted(folder: int, path: str, names: list[str], exempt: str) -> Iterator[
         if below:
             yield from _planted(inner, here, below, exempt)
         else:
-            yield from ((inner, f"{here}/{n}") for n in os.listdir(inner) if n != exempt)
+            yield from ((inner, f"{here}/{n}") for n in os.listdir(inner) if n not in exempt)
     finally:
         os.close(inner)
 

@@ -16,6 +16,7 @@ from ringfence.policy.paths import (
     ancestors,
     is_pattern,
     is_within,
+    matches,
     parent_of,
 )
 from ringfence.policy.text import visible
@@ -148,10 +149,17 @@ def _watches(survey: Survey) -> tuple[Watch, ...]:
     for path in sorted(absent):
         anchor = next(each for each in ancestors(path) if survey.kinds[each] == FOLDER)
         if rules.can_write(anchor) and absent.isdisjoint(ancestors(path)):
-            # A project's new settings may stay, since trust guards them.
-            exempt = "settings.json" if path == f"{survey.workspace}/.pi" else ""
-            watches.append((anchor, path[len(anchor) :].lstrip("/"), exempt))
+            watches.append((anchor, path[len(anchor) :].lstrip("/"), _may_stay(survey, path)))
     return tuple(watches)
+
+
+def _may_stay(survey: Survey, watched: str) -> tuple[str, ...]:
+    if watched == f"{survey.workspace}/.pi":
+        return ("settings.json",)  # trust guards it
+    if "*" not in watched.rpartition("/")[2]:
+        return ()
+    present = (path for path, kind in survey.kinds.items() if kind != ABSENT)
+    return tuple(sorted(path.rpartition("/")[2] for path in present if matches(path, watched)))
 
 
 def _refuse_the_impossible(survey: Survey, granted: list[str]) -> None:

@@ -138,6 +138,8 @@ class PathRules:
         granted = grant or path
         if rule.origin == USER and is_within(rule.path, granted.rstrip("/") or "/"):
             return denial  # a grant would tie with the user's own denial, and lose
+        if "*" in granted or "?" in granted:  # a rule cannot hold such a name
+            return denial.replace(remedy=f"Give --allow-{operation} a folder above it")
         return with_grant(denial, Grant(f"allow_{operation}", granted))
 
     def refusal_to_move(self, path: str) -> Denial | None:

@@ -104,7 +104,7 @@ class Sandbox(Value):
 
     def check(self, required: Caps, name: str) -> None:
         """Raise `PermissionDenied` if the function `name` needs any denied capability."""
-        for cap in self.denied & required:
+        for cap in list(self.denied & required)[-1:]:
             raise PermissionDenied(
                 capability_denial(cap, name),
                 f"Permission denied: {name} requires '{cap}' capability",

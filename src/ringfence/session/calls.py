@@ -102,7 +102,9 @@ class Call:
         if not command.env and is_safe(command.shown, path=path, cwd=cwd, rules=rules):
             return None
         key = (command.argv, cwd, tuple((command.env or {}).items()))
-        request = untrusted_request(self._tool, *self._question())
+        unconfined = self._engine.consent.unconfined
+        sandboxed = not (unconfined and unconfined.allowed)
+        request = untrusted_request(self._tool, *self._question(), sandboxed=sandboxed)
         outcome = self._engine.consent.ask(request, command.cancel, key)
         return None if outcome.allowed else self._refused(outcome.reason)
 
@@ -119,7 +121,8 @@ class Call:
             consent.ask(request, self._command.cancel)
         if consent.unconfined and consent.unconfined.allowed:
             return self._start_unconfined()
-        return self._refused(why, "running without a sandbox was not approved")
+        reason = consent.unconfined.reason if consent.unconfined else "the call was cancelled"
+        return self._refused(why, f"running without a sandbox was not approved: {reason}")
 
     def _retry(self, result: Result) -> Run | Result:
         """The command started again, or `result` if it stands."""

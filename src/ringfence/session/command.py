@@ -22,6 +22,9 @@ if TYPE_CHECKING:
         def is_set(self) -> bool: ...
 
 
+_LONGEST_WORD = 32_000  # Linux takes 128 KiB in one argument, and a character may be four bytes
+
+
 class Command(Value):
     """`line` is the shell line, if that is what was asked for.
 
@@ -60,7 +63,11 @@ def from_argv(argv: Iterable[StrPath]) -> Command:
 def from_line(line: str) -> Command:
     if not isinstance(line, str):
         raise UsageError("bash takes a shell line such as 'ls -l'. For a list, call run")
-    return Command((_shell(), "-c", _text("the command", line)), line)
+    if len(_text("the command", line)) <= _LONGEST_WORD:
+        return Command((_shell(), "-c", line), line)
+    pieces = (line[at : at + _LONGEST_WORD] for at in range(0, len(line), _LONGEST_WORD))
+    rejoin = 'printf -v _line %s "$@"; set --; eval "$_line"'
+    return Command((_shell(), "-c", rejoin, "bash", *pieces), line)
 
 
 def with_options(

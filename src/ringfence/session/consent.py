@@ -51,7 +51,7 @@ class Consent:
 
         def record(outcome: Outcome) -> None:
             if request.kind == "no-backend" and self.unconfined is None:
-                self.unconfined = outcome
+                self.unconfined = None if cancel and cancel.is_set() else outcome
             elif outcome.answer is Answer.ALLOW_FOR_SESSION:
                 self._configuration.grant(request.grants)
                 self.trusted |= {key} - {None}

@@ -6,7 +6,7 @@ import os
 
 from ringfence.files.guarded import GuardedFiles
 from ringfence.policy.denial import grant_of
-from ringfence.policy.errors import PermissionDenied, RingfenceError, SettingsError, UsageError
+from ringfence.policy.errors import PermissionDenied, RingfenceError, UsageError
 from ringfence.session import approval
 from ringfence.session.configuration import widened
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from ringfence.settings.layers import Settings
 
     T = TypeVar("T")
+
+_MOST_QUESTIONS = 3  # a symlink in a hidden folder takes one grant, and its target another
 
 
 def file_call(
@@ -37,18 +39,19 @@ def file_call(
         raise UsageError(f"a path must be text, not {type(path).__name__}")
     settings = engine.settings()
 
-    def attempt(sandbox: Sandbox) -> T:
-        rules = engine.runner.surveyor.rules(sandbox)
-        return act(GuardedFiles(rules, engine.workspace.path, root_fd=root_fd))
-
-    try:
+    def attempt(settings: Settings, questions: int) -> T:
+        rules = engine.runner.surveyor.rules(settings.sandbox)
         try:
-            result = attempt(settings.sandbox)
+            return act(GuardedFiles(rules, engine.workspace.path, root_fd=root_fd))
         except PermissionDenied as refusal:
             engine.record_denials([refusal.denial])
-            if tool == "read" or root_fd is not None:
+            if not questions:
                 raise
-            result = attempt(_approved(engine, settings, tool, refusal, escalate))
+            sandbox = _approved(engine, settings, tool, refusal, escalate)
+        return attempt(settings.replace(sandbox=sandbox), questions - 1)
+
+    try:
+        result = attempt(settings, 0 if tool == "read" or root_fd is not None else _MOST_QUESTIONS)
     except RingfenceError as error:
         engine.audit.record(tool, path=path, error=type(error).__name__)
         raise
@@ -68,12 +71,9 @@ def _approved(
 
     grant = grant_of(refusal.denial)
     action = approval.decide(settings.approval, approval.FORBIDDEN_WRITE, escalate)
-    if grant is None or action != approval.ASK:
+    sandbox = widened(settings.sandbox, filter(None, [grant]))
+    if grant is None or action != approval.ASK or sandbox == settings.sandbox:
         raise refusal
-    try:
-        sandbox = widened(settings.sandbox, [grant])
-    except SettingsError:  # a name that no rule can hold
-        raise refusal from None
     request = write_request(tool, refusal.denial, settings.approval_timeout)
     outcome = engine.consent.ask(request)
     if not outcome.allowed:

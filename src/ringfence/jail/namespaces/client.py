@@ -124,7 +124,7 @@ class Template:
         encode = os.fsencode
         mounts = [(encode(m.path), m.access, m.is_folder, m.guards, m.content) for m in plan.mounts]
         view = (plan.root, mounts, [*map(encode, plan.pins)], [*map(encode, plan.devices)])
-        watches = [tuple(map(encode, watch)) for watch in plan.watches]
+        watches = [[*map(encode, (anchor, rest, *stay))] for anchor, rest, stay in plan.watches]
         store = encode(set_aside_folder())
         fds = [] if base is None else [base]
         (self._table,) = helper.call("template", number, view, watches, store, fds=fds)

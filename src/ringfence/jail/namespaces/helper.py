@@ -262,7 +262,8 @@ class _Helper:
             if cell.space and cell.was_running():
                 from ringfence.files.sentry import sweep
 
-                watches: Any = [tuple(map(os.fsdecode, each)) for each in cell.template.watches]
+                decoded = ([*map(os.fsdecode, each)] for each in cell.template.watches)
+                watches = [(anchor, rest, tuple(stay)) for anchor, rest, *stay in decoded]
                 sweep(watches, os.fsdecode(cell.template.store))
 
 

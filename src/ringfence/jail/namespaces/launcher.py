@@ -53,13 +53,11 @@ def _main(helper: Wire, abi: int, sockets: list[bytes] | None) -> NoReturn:
 def _restrict(abi: int, sockets: list[bytes] | None) -> None:
     kernel.limit_capabilities(identity.kept_capabilities())
     kernel.prctl(kernel.SET_NO_NEW_PRIVS, 1)
-    if sockets is not None and abi >= landlock.HAS_UNIX:
-        # Any layer about files forbids moves between folders unless it grants them.
-        grants = [(b"/", landlock.REFER), *((path, landlock.CONNECT_UNIX) for path in sockets)]
-        handled = landlock.CONNECT_UNIX | landlock.REFER
-        landlock.restrict(handled, grants, scopes=landlock.SCOPE_ABSTRACT_SOCKETS)
-    elif sockets is not None and abi >= landlock.HAS_SCOPES:
-        landlock.restrict(0, [], scopes=landlock.SCOPE_ABSTRACT_SOCKETS)
+    if sockets is not None and abi >= landlock.HAS_SCOPES:
+        connect = landlock.CONNECT_UNIX if abi >= landlock.HAS_UNIX else 0
+        # Every layer forbids moves between folders unless it grants them.
+        grants = [(b"/", landlock.REFER), *((path, connect) for path in sockets)]
+        landlock.restrict(connect | landlock.REFER, grants, scopes=landlock.SCOPE_ABSTRACT_SOCKETS)
     seccomp.install(seccomp.program())
 
 

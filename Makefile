@@ -1,0 +1,54 @@
+# Every target sets up what it needs in .venv. Only python3 and make are required.
+PYTHON ?= python3
+BIN := .venv/bin
+INTEGRATIONS := mcp,deepagents,inspect,pydantic-ai,smolagents,openai-agents,ray,test-integrations
+PYTEST := -q -n auto --dist worksteal
+# Our own start-up time depends on cached bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test integrations lint bench soak fuzz test-old-kernel clean
+
+demo: .venv/.demo
+	@$(BIN)/python examples/demo.py
+
+test: .venv/.test
+	$(BIN)/python -m pytest $(PYTEST)
+	$(BIN)/python tests/as_ordinary_user.py $(PYTEST) -m kernel
+
+# With these installed, `make test` also runs the tests of MCP, the frameworks and Ray.
+integrations: .venv/.test
+	$(BIN)/uv pip install -q --python $(BIN)/python -e '.[$(INTEGRATIONS)]'
+
+lint: .venv/.lint integrations
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.test
+	$(BIN)/python benchmarks/all.py
+
+soak: .venv/.test
+	$(BIN)/python tests/soak/run.py
+
+fuzz: .venv/.test
+	$(BIN)/uv pip install -q --python $(BIN)/python atheris
+	$(BIN)/python tests/soak/fuzz.py
+
+test-old-kernel: .venv/.test
+	tests/old_kernel/run
+
+clean:
+	rm -rf .venv .tools dist
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ringfence needs Python 3.11 or later. Name one with: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+
+.venv/.demo: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	@touch $@
+
+.venv/.test .venv/.lint: .venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[$*]'
+	@touch $@

@@ -1,0 +1,96 @@
+"""Limits hold for the whole process tree, with a control group and without."""
+
+import os
+
+import pytest
+
+from ringfence import Limits
+from ringfence.jail import cgroup
+from tests.support import is_held, need, ok, python
+
+pytestmark = pytest.mark.kernel
+MB = 1 << 20
+
+
+@pytest.fixture(params=["as found", "no cgroup"], autouse=True)
+def _mechanism(request, monkeypatch):
+    if request.param == "no cgroup":
+        monkeypatch.setattr(cgroup, "delegated", lambda _: None)
+
+
+def limits_hit(result):
+    return [denial.target for denial in result.denials if denial.kind == "limit"]
+
+
+def test_a_timeout_keeps_the_output_and_leaves_nobody(session, workspace):
+    line = "setsid flock lock sh -c 'echo so far; trap \"\" TERM; sleep 60' & sleep 60"
+    result = session.bash(line, timeout=2)
+    assert (result.timed_out, result.exit_code, result.stdout) == (True, 124, "so far\n")
+    assert limits_hit(result) == ["timeout"]
+    assert not is_held(workspace / "lock")
+
+
+def test_memory_counts_the_whole_tree(open_session):
+    hog = "python -c \"import time; x = b'x' * (50 << 20); time.sleep({})\""
+    session = open_session(limits=Limits(memory=128 * MB))
+    assert limits_hit(result := session.bash(hog.format(0.2))) == []
+    ok(result)
+    result = session.bash(f"for i in 1 2 3 4; do {hog.format(30)} & done; wait")
+    assert (limits_hit(result), result.exit_code) == (["memory"], 137)
+
+
+def test_pages_shared_by_forks_count_once(open_session):
+    code = """
+        import os, time
+        x = b"x" * (60 << 20)
+        os.fork(); os.fork(); time.sleep(0.3)"""
+    ok(open_session(limits=Limits(memory=128 * MB)).run(python(code)))
+
+
+def test_shared_memory_is_bounded(open_session):
+    line = "head -c 100M /dev/zero > /dev/shm/x"
+    assert open_session(limits=Limits(memory=32 * MB)).bash(line).exit_code != 0
+    ok(open_session().bash(line))
+
+
+@pytest.mark.parametrize("argv", [["node", "-p", "1"], ["go", "version"]])
+def test_runtimes_that_reserve_much_still_start(open_session, argv):
+    need(argv[0])
+    ok(open_session(limits=Limits(memory=256 * MB)).run(argv))
+
+
+FORKS = """
+    import os, time
+    made = 0
+    try:
+        for made in range(60):
+            if os.fork() == 0:
+                time.sleep(30); os._exit(0)
+    except OSError:
+        print(made, flush=True)
+        raise
+    time.sleep({})"""
+
+
+def test_processes(open_session):
+    session = open_session(limits=Limits(processes=10))
+    result = session.run(python(FORKS.format(20)))
+    assert limits_hit(result) == ["processes"]
+    assert result.exit_code != 0
+    assert result.stdout == "9\n" or ("the limit" in result.text and result.exit_code == 137)
+    ok(open_session().run(python(FORKS.format(0))))
+    assert limits_hit(result := session.bash("for i in $(seq 400); do /bin/true; done")) == []
+    ok(result)
+
+
+def test_one_commands_processes_do_not_count_against_another(open_session):
+    session = open_session(limits=Limits(processes=5))
+    with session.start("sleep 60 & sleep 60 & sleep 60 & wait"):
+        ok(session.bash("sleep 0.2 & sleep 0.2 & sleep 0.2 & wait"))
+
+
+def test_control_groups_are_removed(open_session):
+    ok(open_session(limits=Limits(memory=64 * MB, processes=9)).bash("true"))
+    places = filter(None, map(cgroup.delegated, ["memory", "pids"]))
+    mine = f"ringfence-{os.getpid()}-"
+    assert [n for folder, _ in places for n in os.listdir(folder) if n.startswith(mine)] == []
