@@ -1,7 +1,5 @@
 """`python -m ringfence` is the `ringfence` command."""
 
-import sys
+from ringfence.cli.main import script
 
-from ringfence.cli.main import main
-
-sys.exit(main())
+script()

@@ -206,7 +206,7 @@ def test_a_command_cannot_type_at_the_users_terminal(terminal):
 
 
 def test_the_start_up_path_stays_lean():
-    code = "from ringfence.cli.main import main; import sys; main(['run', 'true']); print(*sys.modules)"
+    code = "import sys, ringfence.cli.main as m; m.main(['run', 'true']); print(*sys.modules)"
     package = os.path.dirname(os.path.dirname(sys.modules["ringfence"].__file__))
     argv = [sys.executable, "-S", "-c", code]
     done = subprocess.run(argv, env={**os.environ, "PYTHONPATH": package}, capture_output=True)

@@ -75,7 +75,10 @@ def test_tar_keeps_what_it_can_of_owners_and_modes(session, workspace):
 def test_venv_with_pytest(session, workspace):
     (workspace / "test_one.py").write_text("def test_one(tmp_path): (tmp_path / 'a').touch()")
     ok(session.run([sys.executable, "-m", "venv", "--without-pip", "env"]))
-    env = {"PYTHONPATH": str(Path(pytest.__file__).parent.parent), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}  # fmt: skip
+    env = {
+        "PYTHONPATH": str(Path(pytest.__file__).parent.parent),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
     assert "1 passed" in ok(session.bash("env/bin/python -m pytest -q", env=env))
 
 

@@ -188,7 +188,8 @@ def test_filtered_calls(session):
 def test_the_32_bit_convention_is_filtered_too(session, workspace):
     need("gcc")
     (workspace / "a.c").write_text("""int main(void) { int r;
-        __asm__ volatile("int $0x80" : "=a"(r) : "a"(54), "b"(-1), "c"(0x5412), "d"(0)); return -r; }""")
+        __asm__ volatile("int $0x80" : "=a"(r) : "a"(54), "b"(-1), "c"(0x5412), "d"(0));
+        return -r; }""")
     subprocess.run(["gcc", "a.c"], cwd=workspace, check=True)
     outside = subprocess.run([workspace / "a.out"]).returncode
     if outside < 0:

@@ -33,8 +33,8 @@ def test_a_timeout_keeps_the_output_and_leaves_nobody(session, workspace):
 def test_memory_counts_the_whole_tree(open_session):
     hog = "python -c \"import time; x = b'x' * (50 << 20); time.sleep({})\""
     session = open_session(limits=Limits(memory=128 * MB))
-    assert limits_hit(result := session.bash(hog.format(0.2))) == []
-    ok(result)
+    result = session.bash(hog.format(0.2))
+    assert (result.exit_code, limits_hit(result)) == (0, [])
     result = session.bash(f"for i in 1 2 3 4; do {hog.format(30)} & done; wait")
     assert (limits_hit(result), result.exit_code) == (["memory"], 137)
 
@@ -79,8 +79,8 @@ def test_processes(open_session):
     assert result.exit_code != 0
     assert result.stdout == "9\n" or ("the limit" in result.text and result.exit_code == 137)
     ok(open_session().run(python(FORKS.format(0))))
-    assert limits_hit(result := session.bash("for i in $(seq 400); do /bin/true; done")) == []
-    ok(result)
+    result = session.bash("for i in $(seq 400); do /bin/true; done")
+    assert (result.exit_code, limits_hit(result)) == (0, [])
 
 
 def test_one_commands_processes_do_not_count_against_another(open_session):

@@ -184,13 +184,13 @@ def test_a_command_cannot_loosen_the_next(workspace, outside, in_tmp, monkeypatc
     loose = shlex.quote(json.dumps({"sandbox": {"filesystemMode": "danger-full-access"}}))
     with Session(workspace) as session:
         session.bash(
-            f"mkdir -p .pi ~/.pi/agent; echo {loose} | tee .pi/settings.json ~/.pi/agent/settings.json"
+            f"mkdir -p {{~,.}}/.pi/agent; echo {loose} | tee {{.pi,~/.pi/agent}}/settings.json"
         )
         assert (workspace / ".pi/settings.json").exists()
         session.bash("ringfence trust; echo > ~/.local/state/ringfence/audit/*")
         assert refuses(session, ".pi/settings.json")
         assert refuses(session, outside / "x")
-    assert "tee .pi/settings.json" in ringfence("log", cwd=workspace).stdout
+    assert "ringfence trust;" in ringfence("log", cwd=workspace).stdout
     assert ringfence("trust", cwd=workspace).returncode == 0
     with Session(workspace) as session:
         assert not refuses(session, outside / "x")

@@ -26,6 +26,14 @@ COMMANDS = {
 }
 
 
+def script() -> None:
+    """The installed command. After `run` all is closed, and Python's own clean-up is only delay."""
+    status = main()
+    if sys.argv[1:2] == ["run"]:
+        os._exit(status)
+    sys.exit(status)
+
+
 def main(argv: list[str] | None = None) -> int:
     _fill_closed_descriptors()
     try:
@@ -49,6 +57,10 @@ def main(argv: list[str] | None = None) -> int:
 
 def _dispatch(argv: list[str]) -> int:
     name = argv[0] if argv else ""
+    if name == "run" and sys.platform == "linux":
+        from ringfence.jail import interpreter, namespaces
+
+        interpreter.start_early(namespaces.HELPER)
     if name in COMMANDS:
         status: int = __import__(f"ringfence.cli.{name}", fromlist=["main"]).main(argv[1:])
         return status

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+import time
 
 from ringfence.policy.errors import SandboxUnavailable
 from ringfence.policy.paths import parent_of
@@ -14,6 +15,9 @@ FOLDER, FILE, LINK, SOCKET, SPECIAL, ABSENT, UNSEEN = (
     "folder", "file", "link", "socket", "special", "absent", "unseen",
 )  # fmt: skip
 _KINDS = {stat.S_IFDIR: FOLDER, stat.S_IFREG: FILE, stat.S_IFLNK: LINK, stat.S_IFSOCK: SOCKET}
+_NOTHING, _SHUT = (-1,), (0,)  # the signatures of what is absent, and of what cannot be seen
+_KINDS[_SHUT[0]] = UNSEEN
+_COARSEST_TICK_NS = 3_000_000_000
 
 _MOST_LINKS = 40  # the kernel's own limit
 _MOST_ENTRIES = 10_000
@@ -32,17 +36,34 @@ class Probe:
 
     def __init__(self) -> None:
         self._kinds: dict[str, str] = {}
-        self._absent: list[str] = []
-        self._signatures: dict[str, object] = {}
+        self._absent: dict[str, list[str]] = {}  # by folder, for each one that we looked into
+        self._settled: dict[str, int] = {}
+        self._signatures: dict[str, tuple[int, ...]] = {}
         self._listings: dict[str, list[str] | None] = {}
 
     def is_current(self) -> bool:
         """Whether looking again would give the same answers."""
-        return (
-            not any(os.access(path, os.F_OK, follow_symlinks=False) for path in self._absent)
-            and all(_look(path)[1] == seen for path, seen in self._signatures.items())
-            and all(_list(path) == names for path, names in self._listings.items())
-        )
+        for path, seen in self._signatures.items():
+            now, changed = _look(path)
+            if now != seen:
+                return False
+            if path in self._absent and not self._is_as_before(path, changed):
+                return False
+        return True
+
+    def _is_as_before(self, folder: str, changed: int) -> bool:
+        """Whether what was absent from `folder` still is, and its listing the same."""
+        if self._settled.get(folder) == changed:
+            return True
+        # File times tick coarsely, so only one that is well past will change with the next entry.
+        is_past = changed < time.time_ns() - _COARSEST_TICK_NS
+        if any(os.access(path, os.F_OK, follow_symlinks=False) for path in self._absent[folder]):
+            return False
+        if folder in self._listings and _list(folder) != self._listings[folder]:
+            return False
+        if is_past:
+            self._settled[folder] = changed
+        return True
 
     def kind(self, path: str) -> str:
         """What is at the real path `path`. UNSEEN is behind a folder that we cannot search."""
@@ -51,12 +72,16 @@ class Probe:
             if above != FOLDER:
                 self._kinds[path] = UNSEEN if above == UNSEEN else ABSENT
             else:
-                self._kinds[path], signature = _look(path)
-                if self._kinds[path] == ABSENT:
-                    self._absent.append(path)
-                else:
-                    self._signatures[path] = signature
+                self._note(path, _look(path)[0])
         return self._kinds[path]
+
+    def _note(self, path: str, signature: tuple[int, ...]) -> None:
+        if signature == _NOTHING:
+            self._kinds[path] = ABSENT
+            self._absent.setdefault(parent_of(path), []).append(path)
+        else:
+            self._kinds[path] = _KINDS.get(stat.S_IFMT(signature[0]), SPECIAL)
+            self._signatures[path] = signature
 
     def resolve(self, path: str) -> Resolved:
         """Follow the absolute `path` as the kernel would. What is absent is taken as written."""
@@ -86,6 +111,7 @@ class Probe:
         if self.kind(real) != FOLDER:
             return []
         if real not in self._listings:
+            self._absent.setdefault(real, [])
             self._listings[real] = _list(real)
         return self._listings[real]
 
@@ -110,16 +136,18 @@ class Probe:
         return os.fsdecode(data.removeprefix(b"\xef\xbb\xbf").partition(b"\0")[0])
 
 
-def _look(path: str) -> tuple[str, object]:
+def _look(path: str) -> tuple[tuple[int, ...], int]:
+    """A signature that changes when `path` is replaced or rewritten, and its time of change."""
     try:
         info = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
-        return ABSENT, None
+        return _NOTHING, 0
     except OSError:
-        return UNSEEN, UNSEEN
-    kind = _KINDS.get(stat.S_IFMT(info.st_mode), SPECIAL)
-    content = None if kind == FOLDER else (info.st_ctime_ns, info.st_size)
-    return kind, (info.st_mode, info.st_dev, info.st_ino, content)
+        return _SHUT, 0
+    identity = info[:3]  # mode, inode, device
+    if stat.S_ISDIR(identity[0]):
+        return identity, info.st_ctime_ns
+    return (*identity, info.st_ctime_ns, info.st_size), 0
 
 
 def _list(folder: str) -> list[str] | None:

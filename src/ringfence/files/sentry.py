@@ -14,7 +14,7 @@ from ringfence.policy.paths import matches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Container, Iterable, Iterator
+    from collections.abc import Callable, Container, Iterable, Iterator
 
     # An existing folder; the absent path below it, whose last name may hold a `*`; and the names
     # that may stay, of those that fit the `*` or are in a folder that appears at that path.
@@ -25,9 +25,9 @@ _LARGEST_COPY = 64 << 20  # a larger file stays where it is, under its inert nam
 
 
 def sweep(
-    watches: Iterable[Watch], store: str, spared: Container[str] = ()
+    watches: Iterable[Watch], store: Callable[[], str], spared: Container[str] = ()
 ) -> list[tuple[str, str]]:
-    """Move whatever has appeared, `spared` paths apart, below `store`. Returns (from, to) pairs."""
+    """Move whatever has appeared, `spared` paths apart, below `store()`. Returns (from, to) pairs."""
     moved = []
     for anchor, rest, exempt in watches:
         first = rest.partition("/")[0]
@@ -42,7 +42,7 @@ def sweep(
             continue
         try:
             for parent, path in _planted(folder, anchor, rest.split("/"), exempt):
-                if path not in spared and (kept := _set_aside(parent, path, store)):
+                if path not in spared and (kept := _set_aside(parent, path, store())):
                     moved.append((path, kept))
         finally:
             os.close(folder)

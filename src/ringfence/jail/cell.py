@@ -8,6 +8,7 @@ import os
 
 from ringfence.jail.backend import Ending
 from ringfence.jail.wire import Wire
+from ringfence.net.clients import is_proxy_variable
 from ringfence.policy.errors import SandboxUnavailable
 from ringfence.policy.text import visible
 
@@ -62,9 +63,9 @@ class WiredCell:
     def environment(self, base: dict[str, str]) -> dict[str, str]:
         if self._gate is None:
             return base
-        from ringfence.net.clients import is_proxy_variable
-
-        kept = {name: value for name, value in base.items() if not is_proxy_variable(name)}
+        kept = dict(base)
+        for name in filter(is_proxy_variable, base):
+            del kept[name]
         return kept | self._gate.environment()
 
     def open_terminal(self) -> tuple[int, int]:

@@ -15,6 +15,7 @@ _BOOT = "import sys; sys.path.append(sys.argv[1]); import {0}; {0}.main(3, int(s
 _PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _NEEDED = ("LD_LIBRARY_PATH",)  # some builds of Python do not start without it
 _CATCHABLE = set(range(1, 32)) - {_signal.SIGKILL, _signal.SIGSTOP}
+_early: dict[tuple[str, ...], tuple[Wire, int]] = {}
 
 
 def command(module: str) -> list[str]:
@@ -22,8 +23,19 @@ def command(module: str) -> list[str]:
     return [sys.executable, "-I", "-S", "-c", _BOOT.format(module), _PACKAGES, str(os.getpid())]
 
 
+def start_early(module: str) -> None:
+    """Start `module` now for a later `start` to find, so that it loads while we do."""
+    argv = command(module)
+    try:
+        _early[tuple(argv)] = start(argv)
+    except SandboxUnavailable:  # whoever needs it will hear why
+        pass
+
+
 def start(argv: list[str]) -> tuple[Wire, int]:
     """Run `argv` in a session of its own, with a wire as descriptor 3. Returns that and its id."""
+    if started := _early.pop(tuple(argv), None):
+        return started
     wire, theirs = Wire.pair()
     quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1, 2)]
     try:

@@ -36,7 +36,6 @@ class Watchdog:
         self._cell, self._cancelled, self._spared = cell, cancelled, spared
         self._watches = job.plan.watches if job and not job.overlays else ()
         limited = job and (job.sandbox.limits.memory or job.sandbox.limits.processes)
-        self._store = set_aside_folder()
         self._tick = _TICK_WITH_LIMITS if limited else _TICK
         self._deadline = time.monotonic() + timeout if timeout else float("inf")
         self._next = min(time.monotonic() + self._tick, self._deadline)
@@ -95,4 +94,4 @@ class Watchdog:
 
     def sweep(self) -> None:
         if self._watches:
-            self.set_aside += sentry.sweep(self._watches, self._store, self._spared)
+            self.set_aside += sentry.sweep(self._watches, set_aside_folder, self._spared)

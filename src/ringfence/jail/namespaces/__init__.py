@@ -7,3 +7,5 @@
 Commands must descend from one Landlock domain to reach each other's sockets but not the host's.
 A process in a Landlock domain cannot mount, which is why the helper mounts for each init.
 """
+
+HELPER = f"{__name__}.helper"

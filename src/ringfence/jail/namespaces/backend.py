@@ -19,12 +19,13 @@ from ringfence.policy.text import visible
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from ringfence.jail.backend import Cell, Job, Overlay
     from ringfence.jail.meter import Meter
     from ringfence.jail.wire import Wire
     from ringfence.policy.sandbox import Sandbox
 
-_AHEAD = 2  # cells kept ready, so that a command waits for none of its own set-up
 _MOST_TEMPLATES = 8
 _UNLOCK_PEER, _OPEN_PEER = 0x40045431, 0x5441  # TIOCSPTLCK, TIOCGPTPEER
 
@@ -75,7 +76,7 @@ class NamespacesBackend:
         if jail is None or not jail.helper.is_alive():
             if jail:
                 self._jails.pop(sockets).close()
-            jail = self._jails[sockets] = _Jail(Helper(self._abi, sockets))
+            jail = self._jails[sockets] = _Jail(Helper(self._abi, sockets), self._lock)
         return jail
 
     def _discard(self, jail: _Jail) -> None:
@@ -105,8 +106,9 @@ def _is_wide_open(sandbox: Sandbox) -> bool:
 class _Jail:
     """One helper, with the network that its commands share and the templates that it has built."""
 
-    def __init__(self, helper: Helper) -> None:
+    def __init__(self, helper: Helper, lock: _thread.LockType) -> None:
         self.helper = helper
+        self._lock = lock  # held by whoever calls our methods
         self._network: Network | None = None
         self._templates: dict[tuple[object, ...], Template] = {}
         self._overlays: dict[tuple[Overlay, ...], list[int]] = {}
@@ -126,13 +128,23 @@ class _Jail:
             network = own_network or (self._shared_network(job.sandbox) if is_private else None)
             own = (limits.memory, [*map(os.fsencode, job.private)])
             processes = meter.processes_left_to_limit if meter else None
-            wire = template.take(network, own, processes, _AHEAD)
+            wire = template.take(network, own, processes)
         except BaseException:
             for part in (meter, own_network):
                 if part:
                     part.close()
             raise
-        return _Cell(wire, job, network, meter)
+
+        def afterwards() -> None:
+            if own_network:
+                own_network.close()
+            elif self._lock.acquire(blocking=False):  # if it is busy, a later command restocks
+                try:
+                    template.restock()
+                finally:
+                    self._lock.release()
+
+        return _Cell(wire, job, network, meter, afterwards)
 
     def _shared_network(self, sandbox: Sandbox) -> Network:
         if self._network is None:
@@ -179,11 +191,18 @@ class _Jail:
 class _Cell(WiredCell):
     """A command's cell, whose supervisor is PID 1 of its namespace."""
 
-    def __init__(self, wire: Wire, job: Job, network: Network | None, meter: Meter | None) -> None:
+    def __init__(
+        self,
+        wire: Wire,
+        job: Job,
+        network: Network | None,
+        meter: Meter | None,
+        afterwards: Callable[[], None],
+    ) -> None:
         super().__init__(wire, network.gate if network else None, job.trace)
         self._private = job.private
         self.meter = meter
-        self._own_network = network if job.own_network else None
+        self._afterwards = afterwards
         self._init: int | None = None
 
     def await_init(self) -> None:
@@ -215,5 +234,4 @@ class _Cell(WiredCell):
 
     def _release(self) -> None:
         close_all([fd for fd in (self._init, self.root) if fd is not None])
-        if self._own_network:
-            self._own_network.close()
+        self._afterwards()

@@ -10,6 +10,7 @@ from ringfence.files.state import set_aside_folder
 from ringfence.jail import interpreter
 from ringfence.jail.backend import NoBackend
 from ringfence.jail.cell import HelperGone
+from ringfence.jail.namespaces import HELPER
 from ringfence.jail.wire import Wire, close_all
 
 TYPE_CHECKING = False
@@ -21,14 +22,15 @@ if TYPE_CHECKING:
     from ringfence.jail.plan import Plan
     from ringfence.policy.sandbox import Sandbox
 
-MODULE = "ringfence.jail.namespaces.helper"
+
+_SPARES = 2
 
 
 class Helper:
     """A running helper. Its commands may connect to the host's `sockets`, or with None, any."""
 
     def __init__(self, abi: int, sockets: tuple[str, ...] | None) -> None:
-        self._wire, self._pid = interpreter.start(interpreter.command(MODULE))
+        self._wire, self._pid = interpreter.start(interpreter.command(HELPER))
         self._owner = os.getpid()
         self._lock = _thread.allocate_lock()
         self._owed = 0
@@ -120,7 +122,8 @@ class Template:
     def __init__(self, helper: Helper, number: int, plan: Plan, base: int | None) -> None:
         self._helper, self._number = helper, number
         self._spares: list[Wire] = []
-        self._spares_for: object = None
+        self._spares_for: Any = None
+        self._is_in_demand = False
         encode = os.fsencode
         mounts = [(encode(m.path), m.access, m.is_folder, m.guards, m.content) for m in plan.mounts]
         view = (plan.root, mounts, [*map(encode, plan.pins)], [*map(encode, plan.devices)])
@@ -135,30 +138,41 @@ class Template:
         """Whether the host has replaced something that one of the mounts sat on."""
         return bool(self._changes.poll(0))
 
-    def take(self, network: Network | None, own: Any, processes: int | None, ahead: int) -> Wire:
-        """The wire to a new init. From the second alike on, `ahead` more are kept under way."""
+    def take(self, network: Network | None, own: Any, processes: int | None) -> Wire:
+        """The wire to an init that has had no command yet."""
         wanted = (network, own, processes)
-        if wanted != self._spares_for:
+        self._is_in_demand = wanted == self._spares_for
+        if not self._is_in_demand:
             self._drop_spares()
-            self._spares_for, ahead = wanted, 0
-        while len(self._spares) <= ahead:
-            wire, theirs = Wire.pair()
-            try:
-                fds = [theirs, network.fd] if network else [theirs]
-                self._helper.tell("prepare", self._number, own, processes, fds=fds)
-            except BaseException:
-                wire.close()
-                raise
-            finally:
-                os.close(theirs)
-            self._spares.append(wire)
-        return self._spares.pop(0)
+            self._spares_for = wanted
+        return self._spares.pop(0) if self._spares else self._order(*wanted)
+
+    def restock(self) -> None:
+        """From the second alike on, have the next commands set up before they are asked for."""
+        try:
+            while self._is_in_demand and len(self._spares) < _SPARES:
+                self._spares.append(self._order(*self._spares_for))
+        except (HelperGone, OSError):  # the next command will meet the same, and report it
+            pass
+
+    def _order(self, network: Network | None, own: Any, processes: int | None) -> Wire:
+        wire, theirs = Wire.pair()
+        try:
+            fds = [theirs, network.fd] if network else [theirs]
+            self._helper.tell("prepare", self._number, own, processes, fds=fds)
+        except BaseException:
+            wire.close()
+            raise
+        finally:
+            os.close(theirs)
+        return wire
 
     def _drop_spares(self) -> None:
         while self._spares:
             self._spares.pop().close()
 
     def close(self) -> None:
+        self._is_in_demand = False
         self._drop_spares()
         os.close(self._table)
         if self._helper.is_alive():

@@ -63,10 +63,13 @@ class _Template:
     """A view that is built once, and copied for each command."""
 
     def __init__(self, built: view.View, space: _Namespace, watches: Any, store: bytes) -> None:
-        self.view, self.space, self.watches, self.store = built, space, watches, store
+        self.view, self.space, self.watches, self._store = built, space, watches, store
         self._changes = select.poll()
         self._changes.register(space.table, select.POLLPRI)
         self._changed = False
+
+    def store_path(self) -> str:
+        return os.fsdecode(self._store)
 
     def has_changed(self) -> bool:
         self._changed = self._changed or bool(self._changes.poll(0))
@@ -264,7 +267,7 @@ class _Helper:
 
                 decoded = ([*map(os.fsdecode, each)] for each in cell.template.watches)
                 watches = [(anchor, rest, tuple(stay)) for anchor, rest, *stay in decoded]
-                sweep(watches, os.fsdecode(cell.template.store))
+                sweep(watches, cell.template.store_path)
 
 
 def _stop() -> None:
