@@ -6,7 +6,7 @@ The rates are a few times slower than a small server, so that an estimate errs t
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeVar
 
 from ringfence.script.runtime.state import Runtime
@@ -96,11 +96,16 @@ def _digits(bits: int) -> int:
 
 def paced(rt: Runtime, items: Collection[T], each: int = 0) -> Iterable[T]:
     """`items`, at a step and `each` bytes apiece, paid for as a loop goes through them."""
-    return items if rt.meter is None else _paced(rt, items, each)
+    if rt.meter is None:
+        return items
+    if len(items) > _PACE:
+        return chain.from_iterable(_batches(rt, iter(items), each))
+    rt.meter.owed += each * len(items)
+    rt.meter.step(len(items))
+    return tuple(items)  # what the loop may add to `items` is not paid for
 
 
-def _paced(rt: Runtime, items: Collection[T], each: int) -> Iterator[T]:
-    rest = iter(items)
+def _batches(rt: Runtime, rest: Iterator[T], each: int) -> Iterator[list[T]]:
     while batch := list(islice(rest, _PACE)):
         rt.charge(len(batch), each * len(batch))
-        yield from batch
+        yield batch

@@ -1,7 +1,7 @@
 """The compiler's lowest layer: the Python function being written, its temporaries and variables.
 
 Every name in a pattern that is not a hole is an entry of `support.HELPERS`, or one of the locals
-`meter` and `error`, or `globals`, which each module binds to its own namespace.
+`meter`, `writable` and `error`, or `globals`, which each module binds to its own namespace.
 """
 
 from __future__ import annotations
@@ -28,9 +28,12 @@ _MARK_AS_NEW = """
     if meter is not None and meter.journal is not None:
         meter.journal.known.add(id(X))
 """
-BEFORE_WRITE = """
-    if meter.journal is not None and id(X) not in meter.journal.known:
-        changing(rt, X)
+# A frame has one journal for all its life, so it can remember the last container that it cleared.
+_BEFORE_WRITE = """
+    if X is not writable:
+        if meter.journal is not None and id(X) not in meter.journal.known:
+            changing(rt, X)
+        writable = X
 """
 
 
@@ -58,6 +61,7 @@ class Frame:
         self.temporaries = self.most_temporaries = 0
         self.blocks = 0  # CPython allows 20 nested loops and `try`s
         self.loops = 0
+        self.writes = False
         self.jumps: set[str] = set()  # those that leave a part
         self.owned: set[str] = set()
         self.assigned: set[str] = set()
@@ -115,6 +119,11 @@ class Emitter:
 
     def mark_as_new(self, container: Any) -> None:
         self.emit(_MARK_AS_NEW, X=container)
+
+    def before_write(self, container: Any) -> list[ast.stmt]:
+        """What must run, when there is a meter, before a write to `container`."""
+        self.frame.writes = True
+        return patterns.statements(_BEFORE_WRITE, {"X": container}, self.where)
 
     # Temporaries. They also keep every live value in a local, where the census can find it.
 
@@ -236,7 +245,7 @@ class Emitter:
                         S=self.constant(variable.slot),
                     )
                 else:
-                    self.emit(BEFORE_WRITE, X=variable.slot)
+                    remember += self.before_write(variable.slot)
             self.emit("if meter is not None: B", B=remember)
         self.put(variable, value)
 
@@ -254,7 +263,7 @@ class Emitter:
                 start.append(ast.Nonlocal(sorted(nonlocals), **self.where))
             for slot in sorted(frame.lent & frame.owned):
                 self.emit("V: None", V=slot)  # makes it a local, for a part's `nonlocal` to find
-            self.emit("meter = rt.meter")
+            self.emit("meter = rt.meter; writable = None" if frame.writes else "meter = rt.meter")
         self.emit("def name(*surplus): B", B=start + body)
         function = self.out[-1]
         assert isinstance(function, ast.FunctionDef)

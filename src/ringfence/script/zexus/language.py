@@ -24,6 +24,7 @@ from ringfence.script.zexus import (
     system,
 )
 from ringfence.script.zexus.compiler import compile_text
+from ringfence.script.zexus.cursor import RESERVED
 from ringfence.script.zexus.lexer import is_unfinished
 from ringfence.script.zexus.modules import Modules
 from ringfence.script.zexus.operations import INLINED
@@ -40,6 +41,7 @@ class Zexus:
     """See `runtime.language.Language` for what each public method does."""
 
     not_guest_data = True
+    keywords = (*RESERVED, "action", "data", "entity", "export", "function", "match", "sandbox")
 
     def __init__(self, rt: Runtime, *, stdlib: bool, llm: bool) -> None:
         self.rt = rt

@@ -72,7 +72,7 @@ def is_unfinished(source: str) -> bool:
     except BadSource as error:
         return str(error).endswith("never closed")
     whole = ("word", "number", "string", ")", "]", "}", ";")
-    return len(tokens) > 1 and tokens[-2].kind not in whole and not source.endswith("\n")
+    return len(tokens) > 1 and tokens[-2].kind not in whole and not source.endswith("\n\n")
 
 
 class _Lexer:

@@ -10,7 +10,7 @@ import ast
 from typing import Any, LiteralString
 
 from ringfence.script.zexus import syntax as s
-from ringfence.script.zexus.emitter import BEFORE_WRITE, Code, Emitter
+from ringfence.script.zexus.emitter import Code, Emitter
 from ringfence.script.zexus.methods import METHODS
 from ringfence.script.zexus.patterns import LOAD
 
@@ -214,8 +214,7 @@ class Operations(Emitter):
 
     def store(self, subject: Code, key: Code, value: Code) -> None:
         holes = {"X": subject.node, "K": key.node, "V": value.node}
-        with self.aside() as before:
-            self.emit(BEFORE_WRITE, **holes)
+        before = self.before_write(subject.node)
         if key.kind == "str" and isinstance(key.node, ast.Constant):
             self.emit(
                 """
@@ -265,8 +264,7 @@ class Operations(Emitter):
         if (name, len(arguments)) != ("push", 1):
             return Code(call)
         result = self.temporary()
-        with self.aside() as before:
-            self.emit(BEFORE_WRITE, **holes)
+        before = self.before_write(subject.node)
         self.emit(
             """
             if type(X) is list:

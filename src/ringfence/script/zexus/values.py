@@ -93,10 +93,19 @@ class Kind:
         record = Instance() if self.is_entity else Data()
         record.kind = self
         if len(args) == 1 and type(args[0]) is dict and self._is_by_name(args[0]):
-            given = args[0]
+            self._fill(record, args[0])
+        elif len(args) < len(fields):
+            self._fill(record, dict(zip(fields, args, strict=False)))
         else:
-            given = dict(zip(fields, args, strict=False))
-        for field in fields:
+            record.update(zip(fields, args))  # noqa: B905 - a keyword would double the cost
+        if not self.is_entity:
+            for field, annotation in fields.items():
+                if annotation is not None and not is_of_type(record[field], annotation):
+                    check_type(record[field], annotation, f"{self.name}.{field}")
+        return record if rt.meter is None else made(rt, record, 40 * len(fields))
+
+    def _fill(self, record: Data | Instance, given: dict[str, Any]) -> None:
+        for field in self.fields:
             if field in given:
                 record[field] = given[field]
             elif field in self.defaults:
@@ -105,10 +114,6 @@ class Kind:
                 record[field] = None
             else:
                 raise GuestError(f"{self.name} needs a value for '{field}'", "arity")
-        if not self.is_entity:
-            for field, annotation in fields.items():
-                check_type(record[field], annotation, f"{self.name}.{field}")
-        return record if rt.meter is None else made(rt, record, 40 * len(fields))
 
     def _is_by_name(self, given: dict[Any, Any]) -> bool:
         """Whether a lone map holds the fields, and is not itself the first of them."""
