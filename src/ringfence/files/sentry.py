@@ -27,7 +27,7 @@ _LARGEST_COPY = 64 << 20  # a larger file stays where it is, under its inert nam
 def sweep(
     watches: Iterable[Watch], store: Callable[[], str], spared: Container[str] = ()
 ) -> list[tuple[str, str]]:
-    """Move whatever has appeared, `spared` paths apart, below `store()`. Returns (from, to) pairs."""
+    """Move whatever has appeared, but `spared` paths, below `store()`. Returns (from, to)."""
     moved = []
     for anchor, rest, exempt in watches:
         first = rest.partition("/")[0]
