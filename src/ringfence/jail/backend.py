@@ -25,6 +25,10 @@ class NoBackend(SandboxUnavailable):
     """The back end does not work on this host at all, whatever the policy."""
 
 
+class CannotEnforce(SandboxUnavailable):
+    """The back end works here, but cannot enforce this job. Another may."""
+
+
 class Job(Value):
     """The confinement that one command needs.
 

@@ -5,10 +5,26 @@ from __future__ import annotations
 import os
 import stat
 
+from ringfence.policy.sandbox import Sandbox, confines
+
 _RUNTIME_FOLDERS = ("/run/user", "/run/dbus", "/run/containerd", "/run/podman", "/tmp/.X11-unix")
 
 
-def paths() -> tuple[str, ...]:
+def is_wide_open(sandbox: Sandbox) -> bool:
+    """A socket of the host's can give both files and network, so only this policy gets them all."""
+    if sandbox.filesystem != "danger-full-access":
+        return False
+    return not confines(sandbox.replace(pass_env=["*"]))
+
+
+def sockets_to_hide(sandbox: Sandbox, landlock_stops_them: bool) -> tuple[str, ...]:
+    if landlock_stops_them or is_wide_open(sandbox):
+        return ()
+    granted = {os.path.realpath(os.path.expanduser(path)) for path in sandbox.allow_write}
+    return tuple(path for path in _paths() if os.path.realpath(path) not in granted)
+
+
+def _paths() -> tuple[str, ...]:
     """The runtime folders, and each socket that is bound by a full path right now."""
     try:
         with open("/proc/net/unix", "rb") as file:

@@ -51,8 +51,8 @@ class Runner:
     ) -> Run:
         """Start `command`, confined. The caller must call `finish` on what it gets."""
 
-        def make_job(hides: tuple[str, ...]) -> Job:
-            survey = self.surveyor.for_command(sandbox, command.needs, hides)
+        def make_job(hides: tuple[str, ...], needs: tuple[str, ...] = ()) -> Job:
+            survey = self.surveyor.for_command(sandbox, (*command.needs, *needs), hides)
             plan = self._plan
             if plan is None or plan[0] is not survey:
                 plan = self._plan = survey, make_plan(survey)

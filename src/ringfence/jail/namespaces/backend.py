@@ -9,12 +9,13 @@ import select
 
 from ringfence.jail import landlock
 from ringfence.jail.cell import HelperGone, WiredCell
+from ringfence.jail.hostsockets import is_wide_open, sockets_to_hide
 from ringfence.jail.namespaces.client import Helper, Network, Template, mount_overlays
 from ringfence.jail.plan import with_file
 from ringfence.jail.wire import close_all, describe
 from ringfence.net.clients import RESOLV_CONF
 from ringfence.policy.errors import SandboxUnavailable
-from ringfence.policy.sandbox import confines, network_mode
+from ringfence.policy.sandbox import network_mode
 from ringfence.policy.text import visible
 
 TYPE_CHECKING = False
@@ -39,12 +40,7 @@ class NamespacesBackend:
         self._lock = _thread.allocate_lock()
 
     def hides(self, sandbox: Sandbox) -> tuple[str, ...]:
-        if self._abi >= landlock.HAS_UNIX or _is_wide_open(sandbox):
-            return ()
-        from ringfence.jail import hostsockets
-
-        granted = {os.path.realpath(os.path.expanduser(path)) for path in sandbox.allow_write}
-        return tuple(p for p in hostsockets.paths() if os.path.realpath(p) not in granted)
+        return sockets_to_hide(sandbox, self._abi >= landlock.HAS_UNIX)
 
     def prepare(self, job: Job) -> Cell:
         try:
@@ -71,7 +67,7 @@ class NamespacesBackend:
 
     def _jail(self, job: Job) -> _Jail:
         # Which of the host's sockets may be reached is fixed when a helper starts.
-        sockets = None if _is_wide_open(job.sandbox) else job.plan.sockets
+        sockets = None if is_wide_open(job.sandbox) else job.plan.sockets
         jail = self._jails.get(sockets)
         if jail is None or not jail.helper.is_alive():
             if jail:
@@ -94,13 +90,6 @@ class NamespacesBackend:
         with self._lock:
             while self._jails:
                 self._jails.popitem()[1].close()
-
-
-def _is_wide_open(sandbox: Sandbox) -> bool:
-    """A socket of the host's can give both files and network, so only this policy gets them all."""
-    return sandbox.filesystem == "danger-full-access" and not confines(
-        sandbox.replace(pass_env=["*"])
-    )
 
 
 class _Jail:
