@@ -7,6 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ringfence import Caps, PermissionDenied, RingfenceError, Sandbox, Session
+from ringfence.files.guarded import GuardedFiles
+from ringfence.files.survey import Surveyor
+from ringfence.files.workspace import find_workspace
 from tests.files.guarded_support import snapshot
 from tests.support import git
 
@@ -104,6 +107,9 @@ def test_a_protected_path_that_is_a_symlink_protects_its_target(session, workspa
     (workspace / ".mcp.json").symlink_to("tools/servers.json")
     assert not succeeds(session.write, "tools/servers.json", "changed")
     assert not succeeds(session.write, ".mcp.json", "changed")
+    files = GuardedFiles(Surveyor(find_workspace(workspace)).rules(Sandbox()), str(workspace))
+    assert not succeeds(files.remove, ".mcp.json")
+    assert not succeeds(files.rename, "README", ".mcp.json")
 
 
 def test_a_granted_symlink_in_a_hidden_folder_is_followed(workspace, home, outside):

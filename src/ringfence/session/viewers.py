@@ -129,15 +129,12 @@ _CHECKS: dict[str, Check] = {
         """field-separator human-numeric-sort ignore-case key numeric-sort reverse stable unique
         version-sort""",
     ),
-    "tree": _options("aCdDfFghilnpsu", long="dirsfirst gitignore noreport prune"),
+    # tree takes a value from the next word and goes on with the cluster, so none is `valued`.
+    "tree": _options("aCdDfFghIiLlnPpsu", long="dirsfirst gitignore noreport prune"),
     "uniq": _uniq,
 }
-# tree takes a value from the next word and goes on with the cluster, so these must stand alone.
-_TREE_VALUED = ("-I", "-L", "-P")
 
 
 def only_looks(name: str, args: list[str]) -> bool:
     """Whether the real program `name`, given `args`, changes nothing and starts nothing."""
-    if name == "tree":
-        args = [arg for arg in args if arg not in _TREE_VALUED]
     return name in _CHECKS and _CHECKS[name](args)
