@@ -42,12 +42,10 @@ class Helper:
             if isinstance(error, OSError) and not error.errno:
                 raise NoBackend(f"namespaces cannot be used here ({error.strerror})") from None
             raise
-        self._death = select.poll()
-        self._death.register(self._wire.fileno(), 0)
 
     def is_alive(self) -> bool:
         with self._lock:
-            return not self._closed and self._owner == os.getpid() and not self._death.poll(0)
+            return not self._closed and self._owner == os.getpid() and not _has_hung_up(self._wire)
 
     def tell(self, *message: Any, fds: Sequence[int] = ()) -> None:
         with self._lock:
@@ -145,7 +143,11 @@ class Template:
         if not self._is_in_demand:
             self._drop_spares()
             self._spares_for = wanted
-        return self._spares.pop(0) if self._spares else self._order(*wanted)
+        while self._spares:
+            if not _has_hung_up(spare := self._spares.pop(0)):
+                return spare
+            spare.close()
+        return self._order(*wanted)
 
     def restock(self) -> None:
         """From the second alike on, have the next commands set up before they are asked for."""
@@ -180,6 +182,12 @@ class Template:
                 self._helper.tell("forget", self._number)
             except HelperGone:
                 pass
+
+
+def _has_hung_up(wire: Wire) -> bool:
+    events = select.poll()
+    events.register(wire.fileno(), 0)
+    return bool(events.poll(0))
 
 
 def mount_overlays(helper: Helper, overlays: tuple[Overlay, ...]) -> list[int]:
