@@ -33,6 +33,7 @@ class Result(Value):
     _output: bytes = b""  # both streams, in the order of their arrival
     _sandbox: Sandbox | None = None
     _suspicion: str = ""  # a line of output that looks like a restriction but was not confirmed
+    _traced: bool = False
 
     @property
     def stdout(self) -> str:
@@ -50,10 +51,13 @@ class Result(Value):
         return full_text(self)
 
     def as_dict(self) -> dict[str, object]:
-        """The result as JSON data."""
+        """The result as JSON data. `diagnostic` is what the SANDBOX_DIAGNOSTIC line holds."""
+        from ringfence.session.report import diagnostic
+
         plain = ("exit_code", "stdout", "stderr", "timed_out", "cancelled", "truncated")
         return {
             **{name: getattr(self, name) for name in (*plain, "sandboxed", "duration", "text")},
             "denials": [denial.as_dict() for denial in self.denials],
             "notices": list(self.notices),
+            "diagnostic": diagnostic(self),
         }

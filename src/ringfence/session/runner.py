@@ -14,6 +14,7 @@ from ringfence.policy.errors import SandboxUnavailable, UsageError
 from ringfence.policy.limits import limit_denial
 from ringfence.policy.paths import WRITE
 from ringfence.policy.text import shell_word, visible
+from ringfence.session.diagnose.diagnosis import Diagnosis, trace_program
 from ringfence.session.environment import confined_environment
 from ringfence.session.repositories import NewRepositories
 from ringfence.session.result import TIMED_OUT, Result
@@ -56,7 +57,10 @@ class Runner:
             plan = self._plan
             if plan is None or plan[0] is not survey:
                 plan = self._plan = survey, make_plan(survey)
-            return Job(sandbox, *plan, command.own_network, command.private, command.overlays)
+            trace = trace_program() if command.trace else b""
+            return Job(
+                sandbox, *plan, command.own_network, command.private, command.overlays, trace
+            )
 
         cwd = self.folder(command)
         cell, job, notices = self.backends.prepare(backend, sandbox, make_job)
@@ -138,6 +142,7 @@ class Run:
         self._cancelled = False
         self._owner = os.getpid()
         self._ending: Ending | None = None
+        self._diagnosis: Diagnosis | None = None
         bounds = [each for each in (command.timeout, sandbox.limits.timeout) if each]
         self._timeout = min(bounds, default=None)
         self._began = time.monotonic()
@@ -153,7 +158,12 @@ class Run:
         env = self.cell.environment(env)
         if "PWD" in env:
             env = {**env, "PWD": cwd}
-        self.cell.start(self.command.argv, {**env, **(self.command.env or {})}, cwd, fds, terminal)
+        env = {**env, **(self.command.env or {})}
+        if self.job:
+            self._diagnosis = Diagnosis(self.job, self.cell, self.command, cwd, env)
+        listener = self.cell.start(self.command.argv, env, cwd, fds, terminal)
+        if self._diagnosis and listener is not None:
+            self._diagnosis.trace(listener)
         self.streams.started()
         self.streams.on(self.cell.fileno(), select.POLLIN, self._changed)
 
@@ -194,6 +204,8 @@ class Run:
             if self._ending is None:  # interrupted, and what it planted must not stay
                 self._watchdog.sweep()
         finally:
+            if self._diagnosis:
+                self._diagnosis.close()
             self.streams.close()
             self._runner.forget(self)
 
@@ -211,7 +223,7 @@ class Run:
         elif reason != "cancelled" and (reason or ending.error):
             notices.append(f"the command was ended: {reason or ending.error}")
         output = streams.both.value()
-        return Result(
+        result = Result(
             TIMED_OUT if reason == "timeout" else ending.code,
             streams.stdout.value(),
             streams.stderr.value(),
@@ -225,6 +237,7 @@ class Run:
             output,
             self._sandbox,
         )
+        return self._diagnosis.complete(result) if self._diagnosis else result
 
     def _planted(self) -> list[Denial]:
         denials = []

@@ -1,0 +1,1 @@
+"""Finds out what the sandbox refused a command: from its output, or by tracing it."""

@@ -1,0 +1,75 @@
+"""Checks the connections that never reach the gate: to an address, or to a host's unix socket."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from ringfence.jail.backend import Job
+from ringfence.policy.caps import Caps
+from ringfence.policy.denial import Denial, Grant, with_grant
+from ringfence.policy.hosts import host_denial, is_loopback
+from ringfence.policy.sandbox import confines
+
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
+_LISTENING = b"0A"
+
+
+def restricts_files(job: Job) -> bool:
+    return not all(rule.allow for rule in job.survey.command_rules)
+
+
+def address_denial(job: Job, host: str, port: int) -> Denial | None:
+    """Why a direct TCP connection fails, if it would have had a chance without the sandbox."""
+    if host in _THIS_MACHINE:
+        return host_denial(job.sandbox, "localhost", port) if listens("self", port) else None
+    # The rest of the loopback range stands in for names, and there the gate sees for itself.
+    return None if is_loopback(host) else host_denial(job.sandbox, host, port)
+
+
+def listens(process: int | str, port: int) -> bool:
+    """Whether something listens on the TCP `port` in the network of `process`."""
+    suffix = b":%04X" % port
+    rows = (row for table in ("tcp", "tcp6") for row in _rows(f"/proc/{process}/net/{table}", 4))
+    return any(row[1].endswith(suffix) and row[3] == _LISTENING for row in rows)
+
+
+def socket_denial(job: Job, path: str, since_ns: int) -> Denial | None:
+    """Why the socket at the real path `path` is out of reach of a command begun at `since_ns`."""
+    sandbox = job.sandbox
+    if path in job.plan.sockets or not confines(sandbox.replace(pass_env=["*"])):
+        return None
+    try:
+        info = os.stat(path)
+    except OSError:
+        return None
+    if not stat.S_ISSOCK(info.st_mode) or not os.access(path, os.W_OK):
+        return None
+    # Where commands can write, a socket may be one of theirs, or one that nobody listens on.
+    if job.survey.command_rules.can_write(path) and (
+        info.st_ctime_ns > since_ns or not _is_bound_here(path)
+    ):
+        return None
+    kind = "filesystem" if restricts_files(job) else "network"
+    rule = "a socket of a program outside the sandbox, which could act on the command's behalf"
+    denial = Denial(kind, "connect", path, rule, "Do it outside the sandbox", _sensitive=True)
+    if Caps.FS_WRITE in sandbox.denied:
+        return denial
+    return with_grant(denial, Grant("allow_write", path))
+
+
+def _is_bound_here(path: str) -> bool:
+    name = os.fsencode(os.path.basename(path))
+    bound = (row[7] for row in _rows("/proc/self/net/unix", 7) if len(row) == 8)
+    return any(
+        each.endswith(name) and os.path.realpath(os.fsdecode(each)) == path for each in bound
+    )
+
+
+def _rows(table: str, splits: int) -> list[list[bytes]]:
+    try:
+        with open(table, "rb") as file:
+            rows = [line.rstrip(b"\n").split(None, splits) for line in file]
+    except OSError:  # no IPv6, no /proc, or the process has gone
+        return []
+    return [row for row in rows[1:] if len(row) >= splits]

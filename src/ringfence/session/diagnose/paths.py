@@ -1,0 +1,158 @@
+"""Checks a use of a path against the policy, and finds the smallest grant that makes it work.
+
+A grant makes one path writable, and creates it first if it is absent: as a file if its name has a
+suffix, else as a folder. That is not enough for a program that must make the entry itself, or that
+removes or renames it. Those need the folder.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from collections.abc import Sequence
+
+from ringfence.files.state import home_folder
+from ringfence.jail.backend import Job
+from ringfence.policy.denial import Denial, Grant, grant_of, with_grant
+from ringfence.policy.paths import MODE, READ, WRITE, ancestors, is_within, parent_of
+
+# What a program does to a path: write to a file (creating it if need be), make sure of a folder,
+# or add, remove or rename the very entry.
+FILE, FOLDER, ENTRY = "file", "folder", "entry"
+
+# Files that are soon renamed or removed, or that get a journal beside them.
+_SHORT_LIVED = re.compile(
+    r"(?:\.(?:lock|part|sw[a-p]|new|db|sqlite3?|pyc\.\d+)|-journal|-wal|-shm|~)$"
+    r"|(?:^|[._-])te?mp(?:$|[._-]|\d|\w{6,10}(?:$|\.))|XXXXXX"
+)
+# Names that end as mkdtemp's do, so that the next run would choose another.
+_RANDOM = re.compile(r"(?=.{0,5}[a-z])(?=.{1,4}[A-Z]|.{0,4}\d[A-Za-z])[A-Za-z0-9]{6}$")
+_OWN_DEVICES = (
+    "null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm", "fd",
+    "stdin", "stdout", "stderr",
+)  # fmt: skip
+_OUTSIDE = "Do it outside the sandbox"
+_NOT_YOURS = "No grant would help, since you may not write there outside the sandbox either"
+
+
+def action_for_folder(argv: Sequence[str]) -> str:
+    """What making a folder takes for this program. Most are content to find it already there."""
+    program = os.path.basename(argv[0]) if argv else ""
+    tolerant = any(re.fullmatch(r"-v?pv?m?\d*|--parents", word) for word in argv)
+    return ENTRY if program in ("cp", "mv") or (program == "mkdir" and not tolerant) else FOLDER
+
+
+def read_denial(job: Job, path: str) -> Denial | None:
+    """Why a command cannot see the real path `path`, if the policy hides it and it exists."""
+    if is_within(path, "/dev"):
+        return _device_denial(job, path)
+    if _is_own(job, path) or job.survey.command_rules.can_read(path):
+        return None
+    return _refusal(job, READ, path, path) if os.access(path, os.R_OK) else None
+
+
+def write_denials(job: Job, path: str, action: str) -> list[Denial]:
+    """What keeps a command from doing `action` to the real path `path`. All must be lifted."""
+    rules = job.survey.command_rules
+    if _is_own(job, path):
+        return []
+    if is_within(path, "/dev"):
+        return [denial] if (denial := _device_denial(job, path)) else []
+    if rules.can_write(path) and action != ENTRY:
+        return []
+    if is_within(path, "/sys"):
+        return [Denial("filesystem", WRITE, path, "/sys controls the host", _OUTSIDE)]
+    folder, name = parent_of(path), os.path.basename(path)
+    if _SHORT_LIVED.search(name) and not os.path.isdir(path):
+        action = ENTRY
+    if not os.path.lexists(path) and _RANDOM.search(name):
+        action = ENTRY
+    if not os.path.lexists(path) and action != FOLDER and not os.path.splitext(name)[1]:
+        action = ENTRY
+    if action != ENTRY:
+        is_folder = action == FOLDER or os.path.isdir(path)
+        return _granting(job, path, _as_folder(path) if is_folder else path)
+    if path in job.plan.pins or path == job.survey.workspace:
+        rule = "it must stay in place, since it holds or leads to protected paths"
+        return [Denial("filesystem", WRITE, path, rule, _OUTSIDE, _sensitive=True)]
+    if rules.can_write(folder):
+        return _granting(job, path, path)
+    needs_folder = [
+        each.replace(target=path) for each in _granting(job, folder, _as_folder(folder))
+    ]
+    own = rules.forbidding(WRITE, path)
+    if own and own.path == path and own.origin != MODE:  # a grant on the folder leaves it guarded
+        return _granting(job, path, path) + needs_folder
+    return needs_folder
+
+
+def in_the_way(job: Job, path: str) -> Denial | None:
+    """A denial, if `path` exists only because it was granted, and the command tripped over it."""
+    rules = job.survey.command_rules
+    try:
+        unused = not os.listdir(path) if os.path.isdir(path) else os.stat(path).st_mtime_ns == 0
+    except OSError:
+        return None
+    granted = any(r.path == path and r.allow and r.origin != MODE for r in rules)
+    if not (unused and granted and rules.can_write(path)) or rules.can_write(parent_of(path)):
+        return None
+    wider = Grant("allow_write", parent_of(path)).flag
+    rule = "its grant created it ahead of the command, which wants to create it itself"
+    return Denial("filesystem", "create", path, rule, f"Replace that grant with {wider}")
+
+
+def is_writable_outside(path: str) -> bool:
+    """Whether this user could write to `path`, or create it, with no sandbox."""
+    nearest = next((each for each in (path, *ancestors(path)) if os.path.lexists(each)), "/")
+    try:
+        # An owner can change a file's mode and times, whatever the mode is.
+        if os.lstat(nearest).st_uid == os.geteuid():
+            return not os.statvfs(nearest).f_flag & os.ST_RDONLY
+    except OSError:
+        return False
+    return os.access(nearest, os.W_OK)
+
+
+def _granting(job: Job, path: str, grant: str) -> list[Denial]:
+    if job.survey.command_rules.can_write(path):
+        return []
+    denial = _refusal(job, WRITE, path, grant)
+    if denial and grant_of(denial):
+        if not is_writable_outside(path):
+            return [denial.replace(remedy=_NOT_YOURS, _grant=None)]
+        if is_within(os.path.realpath(home_folder()), path):
+            note = "adding or replacing an entry needs its folder, and this one is very wide"
+            return [denial.replace(note=note)]
+    return [denial] if denial else []
+
+
+def _refusal(job: Job, operation: str, path: str, grant: str) -> Denial | None:
+    """In the policy's own words where it has any. A back end may hide further paths."""
+    while "*" in grant or "?" in grant:  # a setting would take these for a pattern
+        grant = parent_of(grant.rstrip("/"))
+    found = job.survey.rules.refusal(operation, path, grant=grant)
+    return found or job.survey.command_rules.refusal(operation, path, grant=grant)
+
+
+def _as_folder(path: str) -> str:
+    """With a slash where the name's suffix would otherwise have it created as a file."""
+    return path + "/" if os.path.splitext(path)[1] and not os.path.isdir(path) else path
+
+
+def _is_own(job: Job, path: str) -> bool:
+    return any(is_within(path, folder) for folder in ("/proc", *job.private))
+
+
+def _device_denial(job: Job, path: str) -> Denial | None:
+    name = path.removeprefix("/dev/").partition("/")[0]
+    if name in _OWN_DEVICES or any(is_within(path, each) for each in job.plan.devices):
+        return None
+    try:
+        if stat.S_IFMT(os.stat(path).st_mode) not in (stat.S_IFCHR, stat.S_IFBLK):
+            return None
+    except OSError:
+        return None
+    rule = "commands get a minimal /dev"
+    denial = Denial("filesystem", "open", path, rule, "", _sensitive=True)
+    return with_grant(denial, Grant("allow_write", path))

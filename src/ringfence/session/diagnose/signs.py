@@ -1,0 +1,67 @@
+"""The words in which programs report a refusal. Every command passes here, so it stays cheap."""
+
+from __future__ import annotations
+
+READ_ONLY, BUSY, DENIED, ABSENT, DATABASE = "read-only", "busy", "denied", "absent", "database"
+REFUSED, UNREACHABLE = "refused", "unreachable"
+EXISTS, LOOKUP, FORK, CLASH, LOGIN = "exists", "lookup", "fork", "clash", "login"
+
+# How programs say that they found no credentials, and where in the home folder those are kept.
+LOGINS = {
+    b"permission denied (publickey": ".ssh",
+    b"host key verification failed": ".ssh",
+    b"unable to locate credentials": ".aws",
+    b"gh auth login": ".config/gh",
+    b"no secret key": ".gnupg",
+}
+_ALWAYS = {
+    READ_ONLY: (b"read-only file system",),
+    BUSY: (b"resource busy",),
+    DENIED: (b"permission denied", b"operation not permitted", b"connect eacces", b"connect eperm"),
+    ABSENT: (b"no such file or directory",),
+    DATABASE: (b"unable to open database", b"readonly database"),
+    REFUSED: (b"connection refused", b"econnrefused", b"t connect to "),  # cannot, couldn't
+    UNREACHABLE: (b"network is unreachable", b"enetunreach"),
+}
+_AFTER_A_FAILURE = {
+    **_ALWAYS,
+    EXISTS: (b"file exists", b"file already exists"),
+    LOOKUP: (b"could not resolve host", b"in name resolution", b"getaddrinfo e", b"not known"),
+    FORK: (b"temporarily unavailable", b"eagain", b"cannot fork", b"start new thread"),
+    CLASH: (b"already in use", b"eaddrinuse"),
+    LOGIN: tuple(LOGINS),
+}
+
+# Of each stream, so many bytes are searched at its start and at its end.
+_REACH_AFTER_SUCCESS, _REACH_AFTER_FAILURE = 16 << 10, 512 << 10
+_MOST_LINES = 40  # for each phrase
+_LINE_REACH = 1024
+
+
+class Sighting:
+    """A line that holds `phrase`, with the few lines `around` it, nearest first."""
+
+    def __init__(self, sign: str, phrase: bytes, text: bytes, at: int) -> None:
+        before = text[max(at - _LINE_REACH, 0) : at].split(b"\n")
+        after = text[at : at + _LINE_REACH].split(b"\n")
+        self.sign, self.phrase, self.at = sign, phrase, at
+        self.line = before[-1] + after[0]
+        self.around = [*before[-2:-5:-1], *after[1:2]]
+
+
+def sightings(stdout: bytes, stderr: bytes, failed: bool) -> list[Sighting]:
+    """The lines that may report a refusal, in order. Where there are too many, the last ones."""
+    reach = _REACH_AFTER_FAILURE if failed else _REACH_AFTER_SUCCESS
+    text = b"\n".join([_ends(stdout, reach), _ends(stderr, reach)])
+    folded, found = text.lower(), []
+    for sign, phrases in (_AFTER_A_FAILURE if failed else _ALWAYS).items():
+        for phrase in phrases:
+            at, count = folded.rfind(phrase), 0
+            while at >= 0 and count < _MOST_LINES:
+                found.append(Sighting(sign, phrase, text, at))
+                at, count = folded.rfind(phrase, 0, at), count + 1
+    return sorted(found, key=lambda each: each.at)
+
+
+def _ends(data: bytes, reach: int) -> bytes:
+    return data if len(data) <= 2 * reach else data[:reach] + b"\n" + data[-reach:]
