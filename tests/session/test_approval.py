@@ -80,6 +80,7 @@ def test_a_retry_offers_only_what_can_help():
 
 
 def test_caveats():
+    assert "piped input" in retry_request("bash", "x", [OUTSIDE], 1, piped=True).text
     assert "only inferred" in retry_request("bash", "x", [], 1).text
     assert "WITHOUT a sandbox" in untrusted_request("bash", "x", 1, sandboxed=False).text
     assert (

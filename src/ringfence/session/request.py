@@ -47,6 +47,7 @@ _LABELS = {
     "no-backend": {Answer.UNSANDBOXED: "Run commands without a sandbox for this session"},
 }
 _INFERRED = "This was only inferred from the command's output, which can mislead."
+_INPUT_IS_GONE = "WARNING: piped input that it has already read is gone. A retry gets the rest."
 _UNCONFINED = "Without the sandbox it can read, change and send whatever you can."
 
 
@@ -104,8 +105,12 @@ def retry_request(
     timeout: float,
     *,
     unsandboxed: bool = True,
+    piped: bool = False,
 ) -> Request:
-    """Ask whether to run again a command that `denials` seem to have stopped."""
+    """Ask whether to run again a command that `denials` seem to have stopped.
+
+    `piped` says that its input is a pipe, which cannot be played again.
+    """
     denials = tuple(denials)
     grants = _grants(denials)
     seen = any(denial.evidence == "observed" for denial in denials)
@@ -120,6 +125,7 @@ def retry_request(
         f"The sandbox {'blocked' if seen else 'may have blocked'} this command. Retry it?",
         *(_explain(denials) or [_INFERRED]),
         "A retry runs the command again from the start, repeating whatever it has done so far.",
+        *([_INPUT_IS_GONE] if piped else []),
     )
     return request.replace(choices=(*choices, Answer.DENY), denials=denials, grants=grants)
 
