@@ -387,3 +387,11 @@ def test_run_asks_after_a_command_that_had_the_terminal(workspace, target):
         terminal.type("y\r")
         assert process.wait() == 0
     assert target.read_text() == "new\n"
+
+
+@pytest.mark.parametrize("answer", list(Answer))
+def test_any_yes_to_an_escalation_holds_for_that_call_alone(opened, target, answer):
+    session, _ = opened("on-request", answer)
+    first, second = (session.bash(f"echo new >> {target}", escalate=True) for _ in range(2))
+    assert (first.exit_code, second.exit_code) == (125 if answer is Answer.DENY else 0, 125)
+    assert target.read_text() == ("old\n" if answer is Answer.DENY else "old\nnew\n")

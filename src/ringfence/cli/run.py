@@ -12,6 +12,7 @@ from ringfence.session.command import from_argv, from_line
 from ringfence.session.configuration import Configuration
 from ringfence.session.engine import Engine
 from ringfence.session.passthrough import Passthrough, write_all
+from ringfence.session.report import terminal_lines
 from ringfence.session.session import Session
 
 TYPE_CHECKING = False
@@ -98,15 +99,12 @@ def report(result: Result, streams: Passthrough, as_json: bool) -> int:
         import json
 
         write_all(1, json.dumps(result.as_dict()).encode() + b"\n")
-    elif result.denials or result.notices or result._suspicion:
-        from ringfence.session.report import sandbox_lines
-
-        if lines := sandbox_lines(result):
-            text = "\n" * streams.ends_mid_line + "\n".join(lines) + "\n"
-            try:
-                write_all(2, text.encode(errors="backslashreplace"))
-            except OSError:  # nobody is listening, and the status still says it
-                pass
+    elif lines := terminal_lines(result):
+        text = "\n" * streams.ends_mid_line + "\n".join(lines) + "\n"
+        try:
+            write_all(2, text.encode(errors="backslashreplace"))
+        except OSError:  # nobody is listening, and the status still says it
+            pass
     if streams.failure:
         raise SandboxUnavailable(streams.failure)
     return result.exit_code

@@ -146,6 +146,10 @@ class _Question:
         return asyncio.run_coroutine_threadsafe(until_over(), loop).result()
 
     def _judge(self, answer: object) -> Outcome:
+        # Where the whole question is "may it run outside the sandbox?", to allow is to say yes.
+        is_yes = answer in (Answer.ALLOW, Answer.ALLOW_FOR_SESSION)
+        if is_yes and self._request.kind in ("escalation", "no-backend"):
+            answer = Answer.UNSANDBOXED
         if not isinstance(answer, Answer) or answer not in self._request.choices:
             given = str(answer) if isinstance(answer, Answer) else repr(answer)[:80]
             offered = ", ".join(map(str, self._request.choices))

@@ -143,7 +143,14 @@ class Call:
         if (denials and not fresh) or not (self._may_leave or any(map(grant_of, fresh))):
             return result
         shown, timeout = self._question()
-        request = retry_request(self._tool, shown, fresh, timeout, unsandboxed=self._may_leave)
+        request = retry_request(
+            self._tool,
+            shown,
+            fresh,
+            timeout,
+            unsandboxed=self._may_leave,
+            piped=self._streams.piped,
+        )
         outcome = self._engine.consent.ask(request, self._command.cancel)
         if not outcome.allowed:
             return self._with(result, f"not retried: {outcome.reason}")

@@ -68,6 +68,7 @@ class Passthrough(Streams):
     def _input_for_command(self) -> int | None:
         kind = _kind(0)
         if kind in (stat.S_IFIFO, stat.S_IFSOCK):
+            self.piped = True
             return 0
         if kind == stat.S_IFDIR or os.path.samestat(os.fstat(0), os.stat(os.devnull)):
             return None

@@ -31,6 +31,7 @@ class Streams:
         # Whether carrying may stall on someone else, so that limits need a thread of their own.
         self.may_block = on_output is not None
         self.interrupted = False  # by the user, who then does not want a question
+        self.piped = False  # its input is a pipe, which cannot be read a second time
         self.reset(None)
 
     def reset(self, limit: int | None) -> None:
