@@ -6,10 +6,10 @@ import os
 import stat
 
 from ringfence.jail.backend import Job
+from ringfence.jail.hostsockets import is_wide_open
 from ringfence.policy.caps import Caps
 from ringfence.policy.denial import Denial, Grant, with_grant
 from ringfence.policy.hosts import host_denial, is_loopback
-from ringfence.policy.sandbox import confines
 
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
 _LISTENING = b"0A"
@@ -37,7 +37,7 @@ def listens(process: int | str, port: int) -> bool:
 def socket_denial(job: Job, path: str, since_ns: int) -> Denial | None:
     """Why the socket at the real path `path` is out of reach of a command begun at `since_ns`."""
     sandbox = job.sandbox
-    if path in job.plan.sockets or not confines(sandbox.replace(pass_env=["*"])):
+    if path in job.plan.sockets or is_wide_open(sandbox):
         return None
     try:
         info = os.stat(path)

@@ -21,7 +21,9 @@ _COMPLAINT = re.compile(
     r"|^(?:open|mkdir|remove|unlinkat|chmod) ",
     re.IGNORECASE,
 )
-_NOT_A_NAME = re.compile(r"line \d+$|\d+$|E[A-Z]+$|.*(?i:error|fatal|warning|exception|cause)$")
+_NOT_A_NAME = re.compile(
+    r"\[.*\]$|line \d+$|\d+$|E[A-Z]+$|.*(?i:error|fatal|warning|exception|cause)$"
+)
 _ABSOLUTE = re.compile(r"(?:^|[ (=]|unix://)(/[^\s/].*)")
 _ABSOLUTE_WORD = re.compile(r"(?:^|[ (=]|unix://)(/[^\s/][^\s,;)]*)")
 
@@ -38,7 +40,7 @@ _LONGEST_COMMAND = 8192
 def is_reported(line: str, phrase: str) -> bool:
     """Whether `line` gives `phrase` as an error, as opposed to prose or source code."""
     found = _find(line, phrase)
-    return bool(found and _LEAD_IN.search(line[: found.start()].rstrip(" ")[-16:] + " "))
+    return bool(found and _LEAD_IN.search(line[: found.start()].rstrip(" ")[-32:] + " "))
 
 
 def is_complaint(line: str) -> bool:
@@ -60,7 +62,8 @@ def paths_in(line: str, phrase: str = "") -> list[str]:
 
 
 def _find(line: str, phrase: str) -> re.Match[str] | None:
-    return re.search(re.escape(phrase), line, re.IGNORECASE)
+    # The C libraries differ on how EBUSY's message begins.
+    return re.search(f"(?:device or )?{re.escape(phrase)}", line, re.IGNORECASE)
 
 
 def _path_in_part(part: str, *, alone: bool) -> str:

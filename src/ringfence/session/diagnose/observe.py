@@ -84,8 +84,10 @@ class Observer:
             return []  # nothing stops this call: the watchdog sets aside what it makes
         if verb == trace.MAKE_FOLDER:
             action = paths.action_for_folder(process.argv())
+        elif verb == trace.CREATE_NEW:
+            action = paths.action_for_new_file(process.argv())
         else:
-            action = ENTRY if moves or verb == trace.CREATE_NEW else FILE
+            action = ENTRY if moves else FILE
         return paths.write_denials(self._job, path, action)
 
     def _connection(self, process: Tracee, attempt: trace.Attempt) -> Denial | None:

@@ -43,6 +43,12 @@ def action_for_folder(argv: Sequence[str]) -> str:
     return ENTRY if program in ("cp", "mv") or (program == "mkdir" and not tolerant) else FOLDER
 
 
+def action_for_new_file(argv: Sequence[str]) -> str:
+    """What an exclusive creation takes. A plain `cp` asks for one only while the file is absent."""
+    is_plain = not any(word.startswith("-") for word in argv)
+    return FILE if is_plain and argv and os.path.basename(argv[0]) == "cp" else ENTRY
+
+
 def read_denial(job: Job, path: str) -> Denial | None:
     """Why a command cannot see the real path `path`, if the policy hides it and it exists."""
     if is_within(path, "/dev"):
