@@ -146,4 +146,11 @@ def install(instructions: bytes, *, listen: bool = False) -> int:
     flags = 4 | (8 if listen else 0)
     call = number("seccomp", conventions()[0])
     assert call is not None
-    return kernel.syscall("install the system-call filter", call, 1, flags, header)
+    step = "install the system-call filter"
+    if listen:
+        try:  # WAIT_KILLABLE_RECV: a signal does not fail a call that is already being answered
+            return kernel.syscall(step, call, 1, flags | 32, header)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # before Linux 5.19
+                raise
+    return kernel.syscall(step, call, 1, flags, header)

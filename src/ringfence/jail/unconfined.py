@@ -3,26 +3,14 @@
 from __future__ import annotations
 
 from ringfence.jail import interpreter
-from ringfence.jail.cell import WiredCell
+from ringfence.jail.transient import ProcessCell
 
 
-class UnconfinedCell(WiredCell):
+class UnconfinedCell(ProcessCell):
     def __init__(self) -> None:
-        wire, self._pid = interpreter.start(interpreter.command("ringfence.jail.warden"))
-        super().__init__(wire)
+        super().__init__(*interpreter.start(interpreter.command("ringfence.jail.warden")))
         try:
             self.expect("ready")
         except BaseException:
             self.close()
             raise
-
-    def _end_supervisor(self) -> None:
-        self._wire.hang_up()
-
-    def _await_end(self) -> None:
-        if self._pid:
-            interpreter.reap(self._pid)
-            self._pid = 0
-
-    def _release(self) -> None:
-        self._await_end()

@@ -13,6 +13,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
+_ANY_KIND = 0x40000000  # __WALL: also a child that does not announce its end with SIGCHLD
+
 
 def main(fd: int, _host: int) -> NoReturn:
     host = Wire(fd)
@@ -23,7 +25,7 @@ def main(fd: int, _host: int) -> NoReturn:
             from ringfence.jail import kernel
 
             kernel.prctl(kernel.SET_SUBREAPER, 1)
-        supervisor.serve(host, end_descendants)
+        supervisor.serve(host, end_descendants if sys.platform == "linux" else end_session)
     except BaseException as error:
         host.reply("error", describe(error))
     finally:
@@ -33,26 +35,59 @@ def main(fd: int, _host: int) -> NoReturn:
 def end_descendants() -> int:
     """Kill our children until none is left. Each one's own children become ours as it dies."""
     count = 0
-    while found := children_of(os.getpid()):
+    spared: set[int] = set()
+    while _has_children() and (found := set(_children().get(os.getpid(), ())) - spared):
         for pid in found:
             try:
                 os.kill(pid, _signal.SIGKILL)
             except PermissionError:  # it became another user, by sudo
-                return count
-        for pid in found:
-            os.waitpid(pid, 0)
-        count += len(found)
+                spared.add(pid)
+        for pid in found - spared:
+            os.waitpid(pid, _ANY_KIND)
+            count += 1
     return count
 
 
-def children_of(parent: int) -> list[int]:
-    found = []
-    for name in os.listdir("/proc") if os.path.isdir("/proc") else ():
+def end_session() -> int:
+    """Kill the rest of the session that we lead. Without a subreaper, nothing finds more."""
+    import subprocess
+
+    listing = subprocess.run(["/bin/ps", "-A", "-o", "pid="], capture_output=True).stdout
+    count = 0
+    for pid in map(int, listing.split()):
         try:
-            if name.isdecimal():
-                with open(f"/proc/{name}/stat", "rb") as file:
-                    if int(file.read().rpartition(b")")[2].split()[1]) == parent:
-                        found.append(int(name))
-        except (OSError, IndexError):  # it has just gone
+            if pid != os.getpid() and os.getsid(pid) == os.getpid():
+                os.kill(pid, _signal.SIGKILL)
+                count += 1
+        except OSError:  # it has gone, or became another user
             pass
+    return count
+
+
+def descendants_of(ancestor: int) -> list[int]:
+    children = _children()
+    found = children.pop(ancestor, [])
+    for pid in found:
+        found += children.pop(pid, ())
+    return found
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT | _ANY_KIND)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _children() -> dict[int, list[int]]:
+    """The children of each process."""
+    found: dict[int, list[int]] = {}
+    for name in filter(str.isdecimal, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+        try:
+            with open(f"/proc/{name}/stat", "rb", buffering=0) as file:
+                parent = int(file.read(4096).rpartition(b")")[2].split()[1])
+        except (OSError, IndexError):  # it has just gone
+            continue
+        found.setdefault(parent, []).append(int(name))
     return found

@@ -1,0 +1,221 @@
+"""What `ringfence doctor` finds out: each back end is probed, and each lack gets its fix."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ringfence.jail import cgroup, choice, guarantees
+from ringfence.jail.backend import NoBackend
+from ringfence.jail.programs import PACKAGE, is_exposed
+from ringfence.policy.text import shell_word, visible
+from ringfence.policy.value import Value
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ringfence.files.survey import Survey
+
+_FIRST_LINUX = {2: "5.19", 4: "6.7", 6: "6.12"}  # with each Landlock version
+_PACKAGES = {"bwrap": "bubblewrap", "socat": "socat", "rg": "ripgrep"}
+_INSTALLERS = {
+    "/usr/bin/apt-get": "apt-get install",
+    "/usr/bin/dnf": "dnf install",
+    "/usr/bin/pacman": "pacman -S",
+    "/usr/bin/zypper": "zypper install",
+    "/sbin/apk": "apk add",
+}
+# A switch in /proc/sys, the value at which it stops user namespaces, and one that allows them.
+_SWITCHES = (
+    ("user.max_user_namespaces", "0", "15000"),
+    ("kernel.unprivileged_userns_clone", "0", "1"),
+)
+
+
+class Verdict(Value):
+    """One back end on this host. Without a `problem`, it has confined a real command."""
+
+    name: str
+    problem: str
+    fix: str
+    gaps: dict[str, str]
+
+
+class Remark(Value):
+    """Something about this host that the user should know, and how to change it."""
+
+    topic: str
+    text: str
+    fix: str = ""
+
+
+class Checkup(Value):
+    """`chosen` is the back end that commands would get, if any."""
+
+    system: str
+    landlock: int
+    chosen: str | None
+    verdicts: tuple[Verdict, ...]
+    remarks: tuple[Remark, ...]
+
+    def as_dict(self) -> dict[str, object]:
+        return {
+            "ok": self.chosen is not None,
+            "backend": self.chosen,
+            "system": self.system,
+            "landlock": self.landlock,
+            "guarantees": guarantees.GUARANTEES,
+            "backends": {
+                each.name: {
+                    "works": not each.problem,
+                    "problem": each.problem or None,
+                    "fix": each.fix or None,
+                    "gaps": each.gaps,
+                }
+                for each in self.verdicts
+            },
+            "remarks": [
+                {"topic": each.topic, "text": each.text, "fix": each.fix or None}
+                for each in self.remarks
+            ],
+        }
+
+
+def check_up(named: str | None, survey: Survey) -> Checkup:
+    abi = guarantees.landlock_version()
+    verdicts = tuple(_verdict(name, survey, abi) for name in guarantees.BACKENDS)
+    working = [each.name for each in verdicts if not each.problem]
+    wanted = (named,) if named else choice.candidates()
+    chosen = next((name for name in wanted if name in working), None)
+    remarks = (
+        [*_limits(chosen), *_old_kernel(chosen, abi), *_installation(survey)] if chosen else []
+    )
+    host = os.uname()
+    system = f"{host.sysname} {host.release} on {host.machine}"
+    return Checkup(system, abi, chosen, verdicts, tuple(remarks))
+
+
+def _verdict(name: str, survey: Survey, abi: int) -> Verdict:
+    backends, problem = choice.Backends(), ""
+    try:
+        backends.chosen(name, survey)
+    except NoBackend:
+        problem = backends.problems[name]
+    finally:
+        backends.close()
+    return Verdict(name, problem, problem and _fix(name, problem), guarantees.gaps(name, abi))
+
+
+def _fix(name: str, problem: str) -> str:
+    if problem.startswith("it needs"):
+        return ""
+    if "commands can write there" in problem:
+        return "Install it outside the workspace, /tmp and every folder in allowWrite"
+    program = problem.removesuffix(" is not installed")
+    if program in _PACKAGES:
+        installer = next((how for path, how in _INSTALLERS.items() if os.path.exists(path)), None)
+        package = _PACKAGES[program]
+        return f"Run: sudo {installer} {package}" if installer else f"Install the package {package}"
+    if program == "srt" or "npm package" in problem:
+        return "With Node 22.12 or later, run: npm install -g @anthropic-ai/sandbox-runtime"
+    if name == "landlock":
+        return (
+            "Boot Linux 5.19 or later with `landlock` in its lsm= parameter. In a container, its "
+            "seccomp profile must allow the landlock_ calls, as Docker's does from version 23"
+        )
+    if name == "seatbelt":
+        return "Run ringfence outside any other macOS sandbox, since they do not nest"
+    if program != "node" and (fix := _namespace_fix(name)):
+        return fix
+    return {
+        "namespaces": "Use Linux 5.12 or later, built with user namespaces, outside any chroot",
+        "bubblewrap": "Install bubblewrap 0.8 or later, on a kernel with user namespaces",
+        "srt": "Put Node 22.12 or later first on PATH, with srt 0.0.83 or later",
+    }[name]
+
+
+def _namespace_fix(name: str) -> str:
+    """What on this host stands in the way of namespaces, as the step that would remove it."""
+    for switch, off, on in _SWITCHES:
+        if _switch(switch) == off:
+            return f"Run: sudo sysctl -w {switch}={on}"
+    if _switch("kernel.apparmor_restrict_unprivileged_userns") == "1":
+        program = os.path.realpath(sys.executable) if name == "namespaces" else "/usr/bin/bwrap"
+        label = f"ringfence-{os.path.basename(program)}"
+        profile = f'abi <abi/4.0>, profile {label} "{program}" flags=(unconfined) {{ userns, }}'
+        return (
+            f"AppArmor limits user namespaces. To allow them to {visible(program)}, run: echo "
+            f"{shell_word(profile)} | sudo tee {shell_word(f'/etc/apparmor.d/{label}')} && "
+            "sudo systemctl reload apparmor"
+        )
+    points = (line.split()[4] for line in _read("/proc/self/mountinfo").splitlines())
+    is_masked = any(p.startswith("/proc/") and "binfmt_misc" not in p for p in points)
+    is_filtered = "Seccomp:\t2" in _read("/proc/self/status")
+    options = ["--security-opt seccomp=unconfined"] * is_filtered
+    options += ["--security-opt systempaths=unconfined"] * is_masked
+    if not options:
+        return ""
+    return (
+        "A container or another sandbox around ringfence forbids it. Run ringfence outside that, "
+        f"or for Docker, start the container with: {' '.join(options)}"
+    )
+
+
+def _limits(chosen: str) -> list[Remark]:
+    if chosen == "seatbelt":
+        return [Remark("limits", "only the time and output limits are enforced")]
+    fix = "For exact limits, run under: systemd-run --user --scope -p Delegate=yes COMMAND"
+    by_kernel = chosen != "landlock" and os.geteuid() != 0
+    otherwise = {
+        "memory": "memory is sampled, so a command can overshoot its limit briefly",
+        "pids": "processes are limited exactly, by RLIMIT_NPROC"
+        if by_kernel
+        else "processes are counted, and a command that has too many is ended",
+    }
+    remarks = []
+    for controller, subject in (("memory", "memory is"), ("pids", "processes are")):
+        if place := cgroup.delegated(controller):
+            text = f"{subject} limited exactly, by a control group (version {place[1]})"
+            remarks.append(Remark("limits", text))
+        else:
+            exact = controller == "pids" and by_kernel
+            remarks.append(Remark("limits", otherwise[controller], "" if exact else fix))
+    return remarks
+
+
+def _old_kernel(chosen: str, abi: int) -> list[Remark]:
+    remarks = []
+    if chosen != "seatbelt" and abi < 2:
+        text = "there is no Landlock, so mounts alone guard the files"
+        remarks.append(Remark("kernel", text, _fix("landlock", "")))
+    for key, instead in guarantees.gaps(chosen, abi).items():
+        if needed := guarantees.version_needed(chosen, key):
+            linux = f" (Linux {_FIRST_LINUX[needed]})" if needed in _FIRST_LINUX else ""
+            fix = f"Use a kernel with Landlock version {needed}{linux} or later"
+            remarks.append(Remark("kernel", instead, fix))
+    return remarks
+
+
+def _installation(survey: Survey) -> list[Remark]:
+    parts = {"ringfence": PACKAGE, "its Python": sys.executable}
+    return [
+        Remark(
+            "installation",
+            f"{part} is at {visible(path)}, where a command can change it, and it then runs "
+            "outside the sandbox",
+            "Install ringfence outside the workspace and /tmp, as `pipx install` does",
+        )
+        for part, path in parts.items()
+        if is_exposed(path, survey)
+    ]
+
+
+def _switch(name: str) -> str:
+    return _read(f"/proc/sys/{name.replace('.', '/')}").strip()
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""

@@ -1,0 +1,115 @@
+"""What each back end promises. `doctor`, the manual and the conformance tests all read this."""
+
+from __future__ import annotations
+
+import sys
+
+from ringfence.jail import landlock
+from ringfence.jail.landlock import HAS_SCOPES, HAS_TCP, HAS_UNIX
+
+BACKENDS = ("namespaces", "bubblewrap", "landlock", "srt", "seatbelt")
+
+GUARANTEES = {
+    "writes": "Files outside the writable folders cannot be changed",
+    "metadata": "Nor can their modes, owners and times",
+    "protected": "Protected paths, such as .git/hooks, cannot be changed",
+    "links": "A symlink that leads to a protected path cannot be replaced",
+    "carving": "A rule can guard part of the workspace",
+    "hidden": "Hidden files cannot be read",
+    "names": "Nor can the names in a hidden folder",
+    "deny": "With the network denied, no TCP or UDP leaves",
+    "allowlist": "An allowlist admits its hosts and no others",
+    "any-client": "It also serves clients that ignore proxy variables",
+    "localhost": "A command has a localhost of its own to serve on",
+    "sharing": "The commands of a session share that localhost",
+    "host-sockets": "The host's unix sockets cannot be reached",
+    "own-sockets": "A command can use unix sockets of its own",
+    "isolation": "The host's processes and terminals are out of sight",
+    "signals": "The host's processes cannot be signalled",
+    "orphans": "No descendant outlives its command",
+    "limits": "Memory and process limits hold",
+    "private": "A command can have private folders",
+    "overlays": "A draft can use a copy-on-write view",
+    "trace": "Refusals can be traced",
+}
+
+_NO_VIEW = {"overlays": "a draft works in a copy"}
+_NO_MOUNTS = {**_NO_VIEW, "private": "what needs a private folder is refused"}
+_NO_NETWORK = {
+    "any-client": "only clients that obey the proxy variables reach allowed hosts",
+    "localhost": "localhost is the host's, and is closed unless it is on the allowlist",
+    "sharing": "commands reach each other's servers only if localhost is on the allowlist",
+}
+_WRAPPED = {
+    "links": "a symlink to a protected path is put back after a change",
+    "sharing": "each command has its own localhost",
+}
+_GAPS: dict[str, dict[str, str]] = {
+    "namespaces": {},
+    "bubblewrap": {**_WRAPPED, **_NO_VIEW},
+    "srt": {**_WRAPPED, **_NO_MOUNTS},
+    "landlock": {
+        "metadata": "chmod, chown and touch work outside the writable folders",
+        "protected": "protected paths are put back after a change, which is not prevented",
+        "links": _WRAPPED["links"],
+        "carving": "a denyWrite or denyRead rule inside the workspace is refused",
+        "names": "the names in a hidden folder can be listed",
+        "isolation": "your other processes can be seen, and your other terminals opened",
+        **_NO_NETWORK,
+        **_NO_MOUNTS,
+    },
+    "seatbelt": {
+        "own-sockets": "only unix sockets that are granted by name can be used",
+        "isolation": "your other processes can be seen, and your other terminals opened",
+        "orphans": "a process that starts a session of its own outlives its command",
+        "limits": "memory and process limits are refused",
+        "trace": "tracing is refused",
+        **_NO_NETWORK,
+        **_NO_MOUNTS,
+    },
+}
+
+# For each back end: a guarantee, the Landlock version that it takes, and what holds without that.
+_LATE_SOCKETS = (
+    ("host-sockets", HAS_UNIX, "only the host's sockets that exist at the start are hidden"),
+)
+_ON_OLDER_KERNELS = {
+    "namespaces": _LATE_SOCKETS,
+    "bubblewrap": _LATE_SOCKETS,
+    "srt": _LATE_SOCKETS,
+    "landlock": (
+        ("allowlist", HAS_TCP, "an allowlist is refused"),
+        ("signals", HAS_SCOPES, "your other processes can be signalled, ringfence's included"),
+        ("own-sockets", HAS_UNIX, "no unix socket can be opened, except in pairs"),
+    ),
+}
+
+# The gaps that let a command do more, as opposed to those that only stop honest work.
+_LOOSER = ("protected", "metadata", "names", "isolation", "signals", "orphans", "links")
+
+
+def landlock_version() -> int:
+    """On any other system, the number of Landlock's system call may mean something else."""
+    return landlock.version() if sys.platform == "linux" else 0
+
+
+def gaps(backend: str, abi: int) -> dict[str, str]:
+    """The guarantees that `backend` does not give, each with what happens instead."""
+    older = _ON_OLDER_KERNELS.get(backend, ())
+    found = _GAPS[backend] | {key: text for key, least, text in older if abi < least}
+    return {key: found[key] for key in GUARANTEES if key in found}
+
+
+def version_needed(backend: str, key: str) -> int | None:
+    """The Landlock version from which `backend` gives the guarantee `key`, if it depends on one."""
+    return next((n for each, n, _ in _ON_OLDER_KERNELS.get(backend, ()) if each == key), None)
+
+
+def notice(backend: str, abi: int) -> str:
+    """The line that tells a user once how `backend` is weaker than the default."""
+    missing = gaps(backend, abi)
+    shown = [missing[key] for key in _LOOSER if key in missing]
+    if "protected" in missing:
+        shown.remove(missing["links"])
+    shown.append(missing.get("localhost") or missing["sharing"])
+    return f"the {backend} back end is weaker: {'; '.join(shown)}. See `ringfence doctor`"

@@ -1,0 +1,144 @@
+"""The host's side of the `landlock` back end: decides the rules, and keeps the protected paths."""
+
+from __future__ import annotations
+
+import os
+
+from ringfence.jail import interpreter, landlock, warden
+from ringfence.jail.backend import NoBackend
+from ringfence.jail.features import cannot, refuse_missing
+from ringfence.jail.hostsockets import is_wide_open
+from ringfence.jail.landlocked import filters
+from ringfence.jail.landlocked.grants import handled_rights, make_grants
+from ringfence.jail.meter import Meter
+from ringfence.jail.restorer import Restorer
+from ringfence.jail.transient import ProcessCell, TransientBackend
+from ringfence.net.clients import is_proxy_variable
+from ringfence.policy.sandbox import network_mode
+from ringfence.policy.text import visible
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from ringfence.jail.backend import Job
+    from ringfence.jail.landlocked.grants import Grants
+    from ringfence.policy.limits import Limits
+
+
+class LandlockBackend(TransientBackend):
+    name = "landlock"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._abi = landlock.version()
+        if self._abi < landlock.HAS_WRITES:
+            raise NoBackend("this kernel has no Landlock of version 2 or later switched on")
+        self._restorer = Restorer()
+
+    def launch(self, job: Job) -> tuple[ProcessCell, Callable[[], None]]:
+        refuse_missing(self.name, self._abi, job)
+        network = self._network(job)
+        if job.plan.sockets and self._abi < landlock.HAS_UNIX and not is_wide_open(job.sandbox):
+            what = f"grant the socket {job.plan.sockets[0]} alone on this kernel"
+            raise cannot(self.name, what, "Drop that grant")
+        grants = make_grants(job, self._abi)
+        cell = _Cell(job)
+        return cell, lambda: self._set_up(cell, job, grants, network)
+
+    def _network(self, job: Job) -> str:
+        mode = network_mode(job.sandbox)
+        if mode == "allow-all":
+            return filters.OPEN
+        if mode == "deny" or not job.sandbox.allow_hosts:
+            return filters.CLOSED
+        if self._abi < landlock.HAS_TCP:
+            what = "enforce a network allowlist before Linux 6.7"
+            raise cannot(self.name, what, "Choose --net deny or --net allow-all")
+        if job.trace:  # the kernel gives a process one listener, and the porter has it
+            raise cannot(self.name, "trace a command that has a network allowlist", "Drop --trace")
+        return filters.LOOPBACK
+
+    def _set_up(self, cell: _Cell, job: Job, grants: Grants, network: str) -> None:
+        abi, limits = self._abi, job.sandbox.limits
+        handled, rights = handled_rights(abi), dict(grants.rights)
+        scopes = landlock.SCOPE_SIGNALS if abi >= landlock.HAS_SCOPES else 0
+        if abi >= landlock.HAS_UNIX and not is_wide_open(job.sandbox):
+            handled |= landlock.CONNECT_UNIX
+            scopes |= landlock.SCOPE_ABSTRACT_SOCKETS
+            rights |= dict.fromkeys(job.plan.sockets, landlock.CONNECT_UNIX)
+        if grants.split:
+            cell.temporary = _temporary_folder(job, grants)
+            cell.notices = (
+                f"with the landlock back end nothing can be created directly in "
+                f"{visible(', '.join(grants.split))}, since a guarded path lies below"
+                + (f". TMPDIR is {visible(cell.temporary)}" if cell.temporary else ""),
+            )
+        if cell.temporary:
+            rights[cell.temporary] = handled_rights(abi)
+        ports = _open_gate(cell, job) if network == filters.LOOPBACK else None
+        unix = abi >= landlock.HAS_UNIX or is_wide_open(job.sandbox)
+        second_filter = filters.program(abi, network, unix=unix, metadata=grants.writes_files)
+        encoded = {os.fsencode(path): granted for path, granted in rights.items()}
+        cell.order(handled, encoded, ports, scopes, second_filter, network == filters.LOOPBACK)
+        cell.hold = self._restorer.hold(job.survey, grants.kept)
+        if limits.memory or limits.processes:
+            cell.meter = _TreeMeter(limits, cell.pid)
+        cell.expect("ready")
+
+
+class _Cell(ProcessCell):
+    def __init__(self, job: Job) -> None:
+        wire, pid = interpreter.start(interpreter.command("ringfence.jail.landlocked.porter"))
+        super().__init__(wire, pid, job.trace)
+        self.temporary = ""  # stands in for a temporary folder that is split
+        self._is_closed_off = network_mode(job.sandbox) != "allow-all"
+
+    def order(self, *orders: object) -> None:
+        self._wire.request(*orders)
+
+    def environment(self, base: dict[str, str]) -> dict[str, str]:
+        env = dict(base)
+        for name, value in base.items():
+            if self._is_closed_off and is_proxy_variable(name):
+                del env[name]
+            elif self.temporary and value.startswith("/tmp/ringfence-cache-"):
+                env[name] = f"{self.temporary}/{value.removeprefix('/tmp/')}"
+        return super().environment(env | ({"TMPDIR": self.temporary} if self.temporary else {}))
+
+
+def _open_gate(cell: _Cell, job: Job) -> list[int] | None:
+    """Start the proxy. Returns the loopback ports that are open, or None if all are."""
+    from ringfence.net.gate import Gate
+    from ringfence.policy.hosts import allowed_ports
+
+    gate = Gate(job.sandbox, None)
+    cell.use_gate(gate)
+    granted = allowed_ports(job.sandbox.allow_hosts, "localhost")
+    return None if None in granted else [port for port in (gate.proxy_port, *granted) if port]
+
+
+def _temporary_folder(job: Job, grants: Grants) -> str:
+    """A folder for new files, if the usual one is split and so takes none. It outlives us."""
+    named = os.path.realpath(os.environ.get("TMPDIR") or "/tmp")
+    usual = named if job.survey.command_rules.can_write(named) else os.path.realpath("/tmp")
+    if usual not in grants.split:
+        return ""
+    path = f"{usual}/ringfence-tmp-{os.geteuid()}"
+    try:
+        os.mkdir(path, 0o700)
+    except FileExistsError:
+        if os.path.islink(path) or os.lstat(path).st_uid != os.geteuid():
+            raise PermissionError(0, "the temporary folder is someone else's", path) from None
+    return path
+
+
+class _TreeMeter(Meter):
+    """Finds the command's processes in the host's /proc, below the porter and its supervisor."""
+
+    def __init__(self, limits: Limits, porter: int) -> None:
+        super().__init__(limits)
+        self._porter = porter
+
+    def _members(self) -> list[str]:
+        return [f"/proc/{pid}" for pid in warden.descendants_of(self._porter)[1:]]

@@ -1,0 +1,122 @@
+"""What the back ends have in common that start a process of their own for each command."""
+
+from __future__ import annotations
+
+import _thread
+import os
+
+from ringfence.jail import interpreter
+from ringfence.jail.cell import WiredCell
+from ringfence.jail.wire import describe
+from ringfence.policy.errors import SandboxUnavailable
+from ringfence.policy.text import visible
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from ringfence.jail.backend import Cell, Ending, Job
+    from ringfence.jail.restorer import Hold
+    from ringfence.jail.wire import Wire
+    from ringfence.net.gate import Gate
+    from ringfence.policy.denial import Denial
+    from ringfence.policy.sandbox import Sandbox
+
+
+class ProcessCell(WiredCell):
+    """A cell that is our child `pid`, which ends with its command, or when we hang up."""
+
+    def __init__(self, wire: Wire, pid: int, trace: bytes = b"") -> None:
+        super().__init__(wire, None, trace)
+        self.pid = pid
+        self.hold: Hold | None = None
+        self.notices: tuple[str, ...] = ()  # for the user to see once
+        self.cleanups: list[Callable[[], object]] = []  # run last first, once all is gone
+        self._reaping = _thread.allocate_lock()
+        self._reaped = False
+        self._owner = os.getpid()
+
+    def use_gate(self, gate: Gate) -> None:
+        self.cleanups.append(gate.close)
+        self._gate, self._watch = gate, gate.watch()
+
+    def wait(self) -> Ending:
+        ending = super().wait()
+        if self.hold and not ending.stopped:
+            self.end()
+            self.hold.release()
+        return ending
+
+    def limit_reached(self) -> str | None:
+        return (self.hold.look() if self.hold else None) or super().limit_reached()
+
+    def denials(self) -> tuple[Denial, ...]:
+        return super().denials() + (self.hold.denials() if self.hold else ())
+
+    def end(self) -> None:
+        """Kill the command, and wait until it is gone. It suits any thread."""
+        with self._lock:
+            if not self._closed and not self._ended:
+                self._killed = True
+            if not self._closed:
+                self._end_supervisor()
+                self._await_end()
+
+    def _end_supervisor(self) -> None:
+        if self._owner == os.getpid():
+            self._wire.hang_up()
+
+    def _await_end(self) -> None:
+        with self._reaping:
+            if not self._reaped:
+                interpreter.reap(self.pid)
+                self._reaped = True
+
+    def _release(self) -> None:
+        try:
+            self._await_end()
+            if self.hold:
+                self.hold.release()
+        finally:
+            while self.cleanups:
+                self.cleanups.pop()()
+
+
+class TransientBackend:
+    """A `Backend` that keeps no process between commands. Subclasses say how to `launch`."""
+
+    name = ""
+    needs: tuple[str, ...] = ()  # paths that must stay readable for the back end's own sake
+
+    def __init__(self) -> None:
+        self._cells: set[ProcessCell] = set()
+        self._owner = os.getpid()
+
+    def hides(self, sandbox: Sandbox) -> tuple[str, ...]:
+        return ()
+
+    def prepare(self, job: Job) -> Cell:
+        try:
+            cell, set_up = self.launch(job)
+            self._cells.add(cell)
+            cell.cleanups.append(lambda: self._cells.discard(cell))
+            try:
+                set_up()
+            except BaseException:
+                cell.close()
+                raise
+        except OSError as error:
+            reason = visible(describe(error))
+            raise SandboxUnavailable(f"the sandbox could not be set up: {reason}") from None
+        return cell
+
+    def launch(self, job: Job) -> tuple[ProcessCell, Callable[[], None]]:
+        """A cell whose process has started, and the rest of its set-up."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        if self._owner == os.getpid():
+            for cell in list(self._cells):
+                cell.end()
+                if cell.hold:
+                    cell.hold.release()

@@ -1,0 +1,259 @@
+"""The host's side of a wrapper: starts it, checks what it built, and gives it a gate."""
+
+from __future__ import annotations
+
+import _signal
+import _thread
+import fcntl
+import os
+import select
+
+from ringfence.files.probe import LINK
+from ringfence.jail import interpreter, landlock
+from ringfence.jail.cell import HelperGone
+from ringfence.jail.features import cannot, refuse_missing
+from ringfence.jail.hostsockets import is_wide_open, sockets_to_hide
+from ringfence.jail.meter import Meter
+from ringfence.jail.plan import COVERED, WRITABLE
+from ringfence.jail.programs import is_exposed, own_files
+from ringfence.jail.restorer import Restorer
+from ringfence.jail.transient import ProcessCell, TransientBackend
+from ringfence.jail.wire import Wire, close_all
+from ringfence.net.gate import Gate
+from ringfence.policy.errors import SandboxUnavailable
+from ringfence.policy.sandbox import network_mode
+from ringfence.policy.text import visible
+from ringfence.policy.value import Value
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from ringfence.jail.backend import Job
+    from ringfence.jail.plan import Mount
+    from ringfence.policy.sandbox import Sandbox
+
+FIRST_INPUT = 4  # the descriptor on which a wrapper finds the first of its `inputs`
+
+_PATIENCE_MS = 60_000
+_UNLOCK_PEER, _OPEN_PEER = 0x40045431, 0x5441  # TIOCSPTLCK, TIOCGPTPEER
+
+
+class Launch(Value):
+    """How to run a wrapper. Each of `inputs` becomes a file on a descriptor of its own."""
+
+    argv: list[str]
+    env: dict[str, str]
+    inputs: list[bytes]
+
+
+class WrappedBackend(TransientBackend):
+    """Subclasses say how to `wrap` the tenant, with the trusted `programs` that they have found."""
+
+    def __init__(self, *programs: str) -> None:
+        super().__init__()
+        self.needs = own_files()
+        self._programs = programs
+        self._abi = landlock.version()
+        self._restorer = Restorer()
+
+    def wrap(self, job: Job, tenant: list[str]) -> Launch:
+        raise NotImplementedError
+
+    def hides(self, sandbox: Sandbox) -> tuple[str, ...]:
+        return sockets_to_hide(sandbox, self._abi >= landlock.HAS_UNIX)
+
+    def launch(self, job: Job) -> tuple[ProcessCell, Callable[[], None]]:
+        refuse_missing(self.name, self._abi, job)
+        for program in self._programs:
+            if is_exposed(program, job.survey):
+                what = f"let commands write {program}, which it runs outside the sandbox"
+                raise cannot(self.name, what, "Drop that grant")
+        tenant = interpreter.command("ringfence.jail.wrapped.tenant")
+        cell = _Cell(self.name, self.wrap(job, tenant), job)
+
+        def set_up() -> None:
+            # Nothing can be mounted on a symlink by name.
+            links = [path for path in job.plan.pins if job.survey.kinds[path] == LINK]
+            cell.hold = self._restorer.hold(job.survey, links) if links else None
+            cell.set_up(self._abi)
+
+        return cell, set_up
+
+
+class _Cell(ProcessCell):
+    def __init__(self, backend: str, launch: Launch, job: Job) -> None:
+        wire, pid, self._complaints = _start(launch)
+        super().__init__(wire, pid, job.trace)
+        self.cleanups.append(lambda: os.close(self._complaints))
+        self._backend, self._job = backend, job
+        self._init: int | None = None
+        self._sockets_lock = _thread.allocate_lock()
+        self._changes = select.poll()
+
+    def set_up(self, abi: int) -> None:
+        job, limits = self._job, self._job.sandbox.limits
+        if limits.memory or limits.processes:
+            self.meter = Meter(limits)
+        self._sockets, theirs = Wire.pair()
+        self.cleanups.append(self._sockets.close)
+        try:
+            self._wire.request(*self._orders(abi), fds=[theirs])
+        except ConnectionError:  # the wrapper has failed already, and will have said why
+            pass
+        finally:
+            os.close(theirs)
+        handles = self._await_tenant()
+        self.cleanups.append(lambda: close_all(handles))
+        self._init, self.root, table = handles
+        self._changes.register(table, select.POLLPRI)
+        if mount := self._unenforced():
+            raise cannot(self._backend, f"make {mount.path} {mount.access}", "Drop that rule")
+        if self.meter:
+            self.meter.root, self.meter.scratch = self.root, ("/dev/shm", *job.private)
+        if network_mode(job.sandbox) != "allow-all":
+            self.use_gate(Gate(job.sandbox, self._open_sockets))
+        if network_mode(job.sandbox) != "allowlist":
+            self._sockets.hang_up()  # the tenant's thread would count against a process limit
+
+    def _orders(self, abi: int) -> tuple[object, ...]:
+        job, plan = self._job, self._job.plan
+        writable = [mount.path for mount in plan.mounts if mount.access == WRITABLE]
+        writable += [*job.private, *["/"] * (plan.root == WRITABLE)]
+        processes = self.meter.processes_left_to_limit if self.meter else None
+        return (
+            {kind: os.stat(f"/proc/self/ns/{kind}").st_ino for kind in ("mnt", "pid", "net")},
+            network_mode(job.sandbox) != "allow-all",
+            abi,
+            [*map(os.fsencode, writable)],
+            None if is_wide_open(job.sandbox) else [*map(os.fsencode, plan.sockets)],
+            processes and processes + 1 + (network_mode(job.sandbox) == "allowlist"),
+        )
+
+    def _await_tenant(self) -> list[int]:
+        if not _is_readable(self.fileno(), _PATIENCE_MS):
+            raise SandboxUnavailable(f"{self._backend} did not start within a minute")
+        try:
+            return self.expect("ready")
+        except HelperGone:
+            _is_readable(self._complaints, 1000)
+            said = os.read(self._complaints, 4096) if _is_readable(self._complaints, 0) else b""
+            reason = said.decode(errors="replace").strip().rpartition("\n")[2] or "it said nothing"
+            raise SandboxUnavailable(
+                f"the sandbox could not be set up: {visible(reason)}"
+            ) from None
+
+    def _unenforced(self) -> Mount | None:
+        """A mount of the plan that the command's view does not have, or no longer has."""
+        job = self._job
+        for mount in job.plan.mounts:
+            if job.survey.kinds[mount.path] == LINK or _is_private(mount.path, job):
+                continue
+            try:
+                fd = os.open(mount.path[1:], os.O_PATH | os.O_NOFOLLOW, dir_fd=self.root)
+            except (FileNotFoundError, NotADirectoryError):
+                if mount.guards or mount.access == WRITABLE:
+                    return mount
+                continue
+            try:
+                if mount.access == COVERED:
+                    holds = not _is_the_hosts(fd, mount.path)
+                else:
+                    holds = bool(os.statvfs(fd).f_flag & os.ST_RDONLY) or mount.access == WRITABLE
+            finally:
+                os.close(fd)
+            if not holds:
+                return mount
+        return None
+
+    def _open_sockets(self, kinds: list[tuple[int, int, int]]) -> list[int]:
+        with self._sockets_lock:
+            self._sockets.request(*[tuple(map(int, kind)) for kind in kinds])
+            if not _is_readable(self._sockets.fileno(), 10_000):  # the command has stopped it
+                self._sockets.hang_up()
+                raise OSError(0, "the sandbox's helper does not answer")
+            try:
+                word, text, fds = self._sockets.read_reply()
+            except EOFError:
+                raise OSError(0, "the command has ended") from None
+        if word != "done":
+            raise OSError(0, text)
+        return fds
+
+    def limit_reached(self) -> str | None:
+        # When the host replaces a file, the mount on it goes, and only the wrapper could mount.
+        if not self._ended and self._changes.poll(0) and (mount := self._unenforced()):
+            return f"{visible(mount.path)} was replaced outside, and can no longer be guarded"
+        return super().limit_reached()
+
+    def open_terminal(self) -> tuple[int, int]:
+        flags = os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC
+        master = os.open("dev/pts/ptmx", flags, dir_fd=self.root)
+        fcntl.ioctl(master, _UNLOCK_PEER, bytes(4))
+        return master, fcntl.ioctl(master, _OPEN_PEER, flags)
+
+    def _end_supervisor(self) -> None:
+        super()._end_supervisor()
+        try:
+            if self._init is not None:
+                _signal.pidfd_send_signal(self._init, _signal.SIGKILL)
+            elif not self._reaped and not _is_readable(self.fileno(), 1000):
+                os.killpg(self.pid, _signal.SIGKILL)  # a wrapper that hangs
+        except ProcessLookupError:
+            pass
+
+    def _await_end(self) -> None:
+        super()._await_end()
+        if self._init is not None:  # PID 1 is the last of its namespace to go
+            _is_readable(self._init, None)
+
+
+def _is_private(path: str, job: Job) -> bool:
+    return any(f"{path}/".startswith(f"{folder}/") for folder in job.private)
+
+
+def _is_the_hosts(fd: int, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(fd), os.lstat(path))
+    except FileNotFoundError:
+        return False
+
+
+def _is_readable(fd: int, milliseconds: int | None) -> bool:
+    events = select.poll()
+    events.register(fd, select.POLLIN)
+    return bool(events.poll(milliseconds))
+
+
+def _start(launch: Launch) -> tuple[Wire, int, int]:
+    """Run a wrapper with a wire as descriptor 3. Returns that, its id, and its error output."""
+    wire, theirs = Wire.pair()
+    sources, complaints = [theirs], -1
+    try:
+        complaints, errors = os.pipe()
+        sources.insert(0, errors)
+        for content in launch.inputs:
+            sources.append(os.memfd_create("ringfence"))
+            os.pwrite(sources[-1], content, 0)
+        for index, fd in enumerate(sources):  # above every target, so that none is overwritten
+            sources[index] = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 2 + len(sources))
+            os.close(fd)
+        pid = os.posix_spawn(
+            launch.argv[0],
+            launch.argv,
+            launch.env,
+            file_actions=[
+                *[(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1)],
+                *[(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(sources, 2)],
+            ],
+            setsid=True,
+            setsigmask=(),
+            setsigdef=set(range(1, 32)) - {_signal.SIGKILL, _signal.SIGSTOP},
+        )
+    except BaseException:
+        wire.close()
+        close_all([complaints] * (complaints >= 0))
+        raise
+    finally:
+        close_all(sources)
+    return wire, pid, complaints

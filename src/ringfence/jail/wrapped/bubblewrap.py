@@ -1,0 +1,82 @@
+"""The `bubblewrap` back end: the mount plan as arguments for `bwrap` 0.8 or later."""
+
+from __future__ import annotations
+
+import os
+
+from ringfence.files.probe import LINK
+from ringfence.jail import privileges
+from ringfence.jail.plan import COVERED, WRITABLE, with_file
+from ringfence.jail.programs import find_program, own_environment
+from ringfence.jail.wrapped.backend import FIRST_INPUT, Launch, WrappedBackend
+from ringfence.net.clients import RESOLV_CONF
+from ringfence.policy.paths import is_within
+from ringfence.policy.sandbox import network_mode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ringfence.files.survey import Survey
+    from ringfence.jail.backend import Job
+    from ringfence.jail.plan import Mount, Plan
+
+
+class BubblewrapBackend(WrappedBackend):
+    name = "bubblewrap"
+
+    def __init__(self, survey: Survey) -> None:
+        self._bwrap = find_program("bwrap", survey)
+        super().__init__(self._bwrap)
+
+    def wrap(self, job: Job, tenant: list[str]) -> Launch:
+        # Not --die-with-parent, which fires when the calling thread ends. The tenant is PID 1,
+        # and ends when the host's wire does.
+        options = ["--unshare-pid", "--as-pid-1", "--unshare-ipc", "--chdir", "/"]
+        if not privileges.can_mount():  # root is better off without: it keeps every user id
+            options.append("--unshare-user-try")
+        plan, inputs = job.plan, list[bytes]()
+        if network_mode(job.sandbox) != "allow-all":
+            options.append("--unshare-net")
+            resolver = os.path.realpath("/etc/resolv.conf")
+            if os.path.isfile(resolver) and job.survey.command_rules.can_read(resolver):
+                plan = with_file(plan, resolver, RESOLV_CONF)
+        options += _view(job, plan, inputs) + _own_filesystems(job)
+        return Launch([self._bwrap, *options, "--", *tenant], own_environment(), inputs)
+
+
+def _view(job: Job, plan: Plan, inputs: list[bytes]) -> list[str]:
+    options = ["--bind" if plan.root == WRITABLE else "--ro-bind", "/", "/"]
+    # Pins come first, for the writable folders to cover: see `namespaces.view`.
+    for path in reversed(plan.pins):
+        if job.survey.kinds[path] != LINK:
+            options += ["--bind", path, path]
+    for mount in plan.mounts:
+        if mount.content is not None:
+            options += ["--ro-bind-data", str(FIRST_INPUT + len(inputs)), mount.path]
+            inputs.append(mount.content)
+        elif job.survey.kinds[mount.path] == LINK:
+            options += ["--symlink", os.readlink(mount.path), mount.path]
+        else:
+            options += _mount(mount)
+    for mount in plan.mounts:
+        if mount.access == COVERED and mount.is_folder:
+            options += ["--remount-ro", mount.path]  # only now: mount points were made in it
+    return options
+
+
+def _mount(mount: Mount) -> list[str]:
+    if mount.access != COVERED:
+        return ["--bind" if mount.access == WRITABLE else "--ro-bind", mount.path, mount.path]
+    # A device on a mount without devices cannot be opened, not even by root.
+    return ["--tmpfs", mount.path] if mount.is_folder else ["--ro-bind", "/dev/null", mount.path]
+
+
+def _own_filesystems(job: Job) -> list[str]:
+    options = ["--proc", "/proc", "--dev", "/dev"]
+    for path in job.plan.devices:
+        options += ["--dev-bind", path, path]
+    size = ["--size", str(job.sandbox.limits.memory)] if job.sandbox.limits.memory else []
+    for path in sorted(["/dev/shm", *job.private]):
+        nested = any(path != other and is_within(path, other) for other in job.private)
+        options += ["--dir", path] if nested else ["--perms", "1777", *size, "--tmpfs", path]
+    # Much of /proc trusts the user id alone, so root gets none of it to write.
+    return [*options, "--remount-ro", "/dev", *["--remount-ro", "/proc"] * (os.geteuid() == 0)]
