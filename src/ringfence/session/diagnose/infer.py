@@ -76,11 +76,17 @@ class Inference:
             quoted = self._exit_code == 0 and _SEARCH_HIT.match(line.text)
             if quoted or MARKER in line.text or line.text.startswith(PREFIX):
                 continue
-            denials = next(filter(None, (check(line) for check in self._checks[line.sign])), [])
+            denials = self._confirmed(line)
             found += denials
             if not denials and self._exit_code and self._is_suspect(line):
                 self.suspicion = line.text
         return list(dict.fromkeys(each.replace(evidence="inferred") for each in found))
+
+    def _confirmed(self, line: _Line) -> list[Denial]:
+        try:
+            return next(filter(None, (check(line) for check in self._checks[line.sign])), [])
+        except (OSError, RecursionError):  # a symlink that changed, or an endless chain of them
+            return []
 
     def _is_suspect(self, line: _Line) -> bool:
         if line.sign == signs.READ_ONLY:
