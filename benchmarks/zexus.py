@@ -1,6 +1,7 @@
 """Zexus beside plain Python and the original Zexus; the cost of metering and of entering a block.
 
     python benchmarks/zexus.py [--peer PATH_TO_THE_ORIGINAL_zx] [NAME ...]
+    python benchmarks/zexus.py --quotas
 
 For the peer, install `zexus` from PyPI in a virtual environment of its own. Times are CPU times,
 the best of several interleaved runs, and leave out start-up. The Python programs are written as
@@ -9,6 +10,7 @@ the Zexus ones are: what is in a function there is in a function here.
 
 import argparse
 import io
+import multiprocessing
 import os
 import resource
 import statistics
@@ -16,9 +18,9 @@ import subprocess
 import tempfile
 import time
 
-from ringfence import InterpreterBuilder, Limits
+from ringfence import InterpreterBuilder, LimitExceeded, Limits
 
-ROUNDS = 5
+ROUNDS = 3
 GENEROUS = Limits(timeout=600, steps=10**12, memory=1 << 30)
 
 # For each program: its size, a smaller one that the peer finishes, the Zexus and the Python.
@@ -176,13 +178,13 @@ action run(n) {
   for each i in range(n) {
     let line = "item ${i}, of ${n}"
     let parts = line.split(", ")
-    if parts[0].ends_with("7") || line.contains("99") {
-      out = out + parts[1].upper()
+    let head = parts[0]
+    let tail = parts[1]
+    if head.ends_with("7") {
+      out = out + tail.upper()
     }
-    for each ch in parts[1] {
-      if ch == "o" {
-        out = out + ch
-      }
+    if line.contains("99") {
+      out = out + tail.replace("of", "/")
     }
   }
   return len(out)
@@ -195,11 +197,12 @@ def run(n):
     for i in range(n):
         line = f"item {i}, of {n}"
         parts = line.split(", ")
-        if parts[0].endswith("7") or "99" in line:
-            out = out + parts[1].upper()
-        for ch in parts[1]:
-            if ch == "o":
-                out = out + ch
+        head = parts[0]
+        tail = parts[1]
+        if head.endswith("7"):
+            out = out + tail.upper()
+        if "99" in line:
+            out = out + tail.replace("of", "/")
     return len(out)
 print(run(SIZE))
 """,
@@ -344,6 +347,27 @@ print(run(SIZE))
     ),
 }
 
+SHARED = "let a = [1]; let b = [1]; for i in range(60) { a = [a, a]; b = [b, b] }"
+GREEDY = {
+    "endless loop": "while true { }",
+    "huge power": "7 ** 10 ** 8",
+    "squaring": "let n = 3; while true { n = n * n }",
+    "huge decimal": 'string(from_hex("f" * 1000000))',
+    "growing integers": "let xs = []; let n = 1; while true { n += n; xs.push(n) }",
+    "huge repeat": '"x" * 10 ** 10',
+    "huge range": "range(10 ** 9)",
+    "many ranges": "let xs = []; while true { xs.push(range(100000)) }",
+    "doubling string": 'let s = "x"; while true { s = s + s }',
+    "doubling list": "let xs = [1]; while true { xs = xs + xs }",
+    "pushing": "let xs = []; while true { xs.push(1) }",
+    "small maps": "let xs = []; while true { xs.push({k: 1}) }",
+    "colliding keys": "let m = {}; while true { m[len(m) * (2 ** 61 - 1)] = 1 }",
+    "sorting": "let xs = range(200000).map(x => random()); while true { sort(xs) }",
+    "sleep": "sleep(100)",
+    "shared print": f"{SHARED}; print(a)",
+    "shared compare": f"{SHARED}; a == b",
+}
+
 
 def zexus(source, limits=None):
     out = io.StringIO()
@@ -437,11 +461,39 @@ def against_original(program, names):
         print(f"{'geometric mean':16}{statistics.geometric_mean(ratios):26.0f}   (target: 50)")
 
 
+def run_greedy(body, timeout=1, memory=32 << 20):
+    resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))  # in case the quota fails
+    interpreter = InterpreterBuilder(language="zexus").build()
+    interpreter.eval_str("sandbox { random(); range(9999) }")  # loads what is imported lazily
+    peak, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.monotonic()
+    try:
+        interpreter.eval_str(f"sandbox(timeout = {timeout}, memory = {memory}) {{ {body} }}")
+    except LimitExceeded as error:
+        overrun = max(time.monotonic() - start - timeout, 0)
+        growth = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak) * 1024 / memory
+        return overrun * 1000, growth, error.denial.target
+    raise AssertionError(f"no limit ended {body}")
+
+
+def quotas():
+    """Each program runs in a process of its own, whose peak memory is then the program's."""
+    print(f"{'':18}{'overrun, ms':>12}{'growth, x quota':>17}  ended by")
+    with multiprocessing.Pool(1, maxtasksperchild=1) as pool:
+        for name, body in GREEDY.items():
+            result = pool.apply_async(run_greedy, [body]).get(30)
+            print("{:18}{:12.0f}{:17.2f}  {}".format(name, *result))
+    print(f"{'target':18}{250:12}{3:17}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--peer", help="the zx command of the original")
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(PROGRAMS))
+    parser.add_argument("--quotas", action="store_true", help="measure how well quotas hold")
     args = parser.parse_args()
+    if args.quotas:
+        quotas()
+        return
     names = args.names or list(PROGRAMS)
     against_python(names)
     entering()

@@ -16,6 +16,7 @@ from ringfence import Limits, RingfenceError
 from tests.script.zexus.running import interpreter
 
 FOLDER = Path(__file__).parent / "programs"
+DOCS = Path(__file__).parents[3] / "docs"
 TOP_LEVEL_ONLY = re.compile(r"top level|^(grant|export) |never closed|closes nothing", re.M)
 
 
@@ -26,8 +27,15 @@ def programs():
     for file in sorted(FOLDER.glob("*.zx")):
         for chunk in file.read_text().split("// == ")[1:]:
             name, _, source = chunk.partition("\n")
-            output = "".join(f"{text}\n" for text in re.findall(r"//> ?(.*)", source))
-            yield pytest.param(source, output, id=f"{file.stem}-{name}")
+            yield annotated(source, f"{file.stem}-{name}")
+    for page in ("zexus.md", "blocks.md"):
+        examples = re.findall(r"```zexus\n(.*?)```", (DOCS / page).read_text(), re.S)
+        yield from (annotated(source, f"{page}-{n}") for n, source in enumerate(examples))
+
+
+def annotated(source, name):
+    output = "".join(f"{text}\n" for text in re.findall(r"//> ?(.*)", source))
+    return pytest.param(source, output, id=name)
 
 
 def check(source, output, limits=None):

@@ -13,7 +13,7 @@ from __future__ import annotations
 from io import StringIO, TextIOBase
 
 from ringfence.policy.denial import Denial
-from ringfence.policy.errors import PermissionDenied
+from ringfence.policy.errors import LimitExceeded, PermissionDenied
 from ringfence.policy.text import visible
 from ringfence.script.runtime.block_policy import limits_of, matching_entry
 from ringfence.script.runtime.journal import Journal
@@ -22,6 +22,7 @@ from ringfence.script.runtime.meter import Meter
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
+    from types import TracebackType
     from typing import Any
 
     from ringfence.policy.caps import Caps
@@ -100,6 +101,9 @@ class Block:
 
                 rt.clock, rt.rng = _fixed_clock, Random(SEED)
             return self._outcome(body, meter)
+        except LimitExceeded as error:
+            _release_frames(error.__traceback__)
+            raise
         finally:
             self._active = False
             rt.sandbox, rt.block, rt.journal, rt.meter = rights
@@ -213,6 +217,16 @@ def _ensure_frames(count: int) -> None:
     """Overflow the stack now, if it would overflow while the block's writes are being undone."""
     if count:
         _ensure_frames(count - 1)
+
+
+def _release_frames(entry: TracebackType | None) -> None:
+    """Free the data of a block that reached a limit now, and not at the next collection."""
+    while entry is not None:
+        try:
+            entry.tb_frame.clear()
+        except RuntimeError:
+            pass  # it is still running
+        entry = entry.tb_next
 
 
 def _fixed_clock() -> float:

@@ -128,10 +128,10 @@ def _matches(pattern: str, name: str) -> bool:
 
 
 def _narrow(named: SandboxPolicy, asked: SandboxPolicy, has_allow: bool) -> SandboxPolicy:
-    both = (named, asked)
     quotas = {
-        name: min((q for side in both if (q := getattr(side, name)) is not None), default=None)
+        name: min(quota, getattr(named._limits, name))
         for name in _QUOTAS
+        if (quota := getattr(asked, name)) is not None
     }
     return named.replace(
         allow=named.allow & asked.allow if has_allow else named.allow,

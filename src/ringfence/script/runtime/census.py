@@ -1,17 +1,17 @@
 """Estimates how much live guest data a block or a program holds.
 
 Natives declare large allocations, and Python's own count of heap blocks shows the small ones.
-Both overstate, since they include garbage and other threads. So they only decide when to walk
-the data, and the walk decides whether the limit is reached. Neither sees an integer that grows
-by inline arithmetic, so a walk is also due once the time has passed in which the room could fill.
+Neither sees an integer that grows by inline arithmetic, but the pages that it touches show that.
+All overstate, since they include garbage and other threads. So they only decide when to walk the
+data, and the walk decides whether the limit is reached.
 """
 
 from __future__ import annotations
 
 import gc
+import resource
 import sys
 from functools import partial
-from time import monotonic
 from types import CellType, FunctionType
 
 from ringfence.script.runtime.journal import Journal
@@ -25,10 +25,11 @@ if TYPE_CHECKING:
     from ringfence.script.runtime.meter import Meter
 
 _BYTES_PER_BLOCK = 96
-_BYTES_PER_SECOND = 2e9
-_WAIT_PER_WALK = 8  # so that walks by the clock take at most a ninth of the time
+_LONG = 256
 _OBJECTS_PER_CLOCK_CHECK = 4096
 _CONTAINERS = (tuple, list, dict, set, frozenset, CellType)
+# The insides of an `immutables.Map`, which its versions share.
+_MAP_NODES = ("map_bitmap_node", "map_array_node", "map_collision_node")
 _LEAVES = frozenset({str, bytes, int, float, bytearray})
 # The references to an object that only one container holds: that one, ours, and the argument.
 _UNSHARED = 3
@@ -37,13 +38,16 @@ _UNSHARED = 3
 class Census:
     """The memory account of one meter."""
 
+    not_guest_data = True
+
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
         self._quota = meter.limits.memory or 0
         self._live = 0
         self._declared = 0
+        self._older: set[int] = set()
         self._blocks = sys.getallocatedblocks()
-        self._due = monotonic() + self._quota / _BYTES_PER_SECOND
+        self._touched = _touched()
 
     def room(self, running: Meter, declared: int, coming: int) -> int:
         """Bytes that may be declared, after `coming`, before asking again. Negative to refuse."""
@@ -54,14 +58,13 @@ class Census:
         growth = declared - self._declared + (blocks - self._blocks) * _BYTES_PER_BLOCK
         # Near the limit, walking after every allocation would take quadratic time.
         allowed = max(self._quota - self._live, self._quota // 4)
-        now = monotonic()
-        if growth + coming <= allowed and now < self._due:
+        growth = max(growth, *map(int.__sub__, _touched(), self._touched))
+        if growth + coming <= allowed:
             return allowed - growth - coming
         self._live = self._measure(running, self._quota - coming) + coming
         self._declared = declared + coming
         self._blocks = sys.getallocatedblocks()
-        took = monotonic() - now
-        self._due = now + took + max(took * _WAIT_PER_WALK, self._quota / _BYTES_PER_SECOND)
+        self._touched = _touched()
         if self._live > self._quota:
             return -1
         return max(self._quota - self._live, self._quota // 4)
@@ -77,13 +80,25 @@ class Census:
             return _walk(running, [*inner, *meter.rt.roots], set(), enough)
         for journal in journals:
             inner += _written(journal)
-        size = _walk(running, list(inner), set(), enough)
-        if size <= enough:
-            return size
-        # Some of that may be older than the block, and is not the block's to pay for.
-        older: set[int] = set()
-        _mark_older(running, [*outer, *meter.rt.roots], journals, older)
-        return _walk(running, inner, older, enough)
+        if not self._older:
+            size = _walk(running, list(inner), set(), enough)
+            if size <= enough:
+                return size
+            # Some of that may be older than the block, and is not the block's to pay for. The
+            # journal keeps all of it alive, so it need be found only once.
+            older: set[int] = set()
+            _mark_older(running, [*outer, *meter.rt.roots], journals, older)
+            self._older = older
+        for journal in journals:
+            self._older.difference_update(journal.containers)
+        return _walk(running, inner, self._older, enough)
+
+
+def _touched() -> tuple[int, int]:
+    """Bytes of pages faulted in, which misses huge pages, and of the peak, which never falls."""
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return usage.ru_minflt * resource.getpagesize(), peak
 
 
 def _locals(boundary: FrameType | None) -> tuple[list[Any], list[Any]]:
@@ -134,33 +149,48 @@ def _parts(value: Any) -> list[Any] | None:
         return [value.func, *value.args]
     if isinstance(value, _CONTAINERS):
         return gc.get_referents(value)
-    if kind.__module__.startswith("immutables"):
-        return [*value.keys(), *value.values()] if hasattr(value, "mutate") else None
+    if kind.__module__.startswith("immutables") or kind.__name__ in _MAP_NODES:
+        return gc.get_referents(value)
     if kind.__module__.startswith("ringfence.script.") and not hasattr(kind, "not_guest_data"):
         return None if kind is Journal else gc.get_referents(value)
     return None
 
 
-def _walk(running: Meter, pending: list[Any], seen: set[int], enough: int) -> int:
-    """The size of all that `pending` leads to, less `seen`. It stops once past `enough`."""
+def _walk(running: Meter, pending: list[Any], older: set[int], enough: int) -> int:
+    """The size of all that `pending` leads to, less `older`. It stops once past `enough`."""
+    seen: set[int] = set()
     size = count = 0
     while pending and size <= enough:
         value = pending.pop()
-        if id(value) in seen:
+        count += 1
+        if count % _OBJECTS_PER_CLOCK_CHECK == 0:
+            running.expect(0)
+        if id(value) in seen or id(value) in older:
             continue
         # Remembering every object would take more memory than the objects do.
         if sys.getrefcount(value) > _UNSHARED:
             seen.add(id(value))
-        count += 1
-        if count % _OBJECTS_PER_CLOCK_CHECK == 0:
-            running.expect(0)
         if type(value) in _LEAVES:
             size += sys.getsizeof(value)
         elif (parts := _parts(value)) is not None:
             size += max(sys.getsizeof(value), 8 * len(parts))
-            pending += parts
+            while len(parts) > _LONG and size <= enough:
+                running.expect(0)
+                size += _take_run(parts, pending)
+            pending += parts[:_LONG]
             parts.clear()
     return size
+
+
+def _take_run(parts: list[Any], pending: list[Any]) -> int:
+    """Take a run off the end of `parts`: weigh it at C's speed if that can be, or else queue it."""
+    run = parts[-_OBJECTS_PER_CLOCK_CHECK:]
+    del parts[-_OBJECTS_PER_CLOCK_CHECK:]
+    kind, *others = set(map(type, run))
+    if not others and kind in _LEAVES and max(map(sys.getrefcount, run)) <= _UNSHARED:
+        return sum(map(kind.__sizeof__, run))
+    pending += dict(zip(map(id, run), run, strict=True)).values()
+    return 0
 
 
 def _mark_older(
@@ -180,11 +210,11 @@ def _mark_older(
     while pending:
         value = pending.pop()
         place = id(value)
-        if place in seen:
-            continue
         count += 1
         if count % _OBJECTS_PER_CLOCK_CHECK == 0:
             running.expect(0)
+        if place in seen:
+            continue
         if place in copies:
             # The container itself stays unmarked: what was added to it is the block's.
             pending.append(copies[place])

@@ -37,6 +37,8 @@ _BYTES_PER_STEP = 1024
 _BATCHES_PER_SAMPLE = 8
 # Bytes that may be compared or copied between looks at the clock.
 _BYTES_PER_BATCH = 16 << 20
+# After a batch that took longer than this many seconds, the next is shorter.
+_SLOW_BATCH = 0.01
 
 
 class Meter:
@@ -51,6 +53,8 @@ class Meter:
         "_census",
         "_longest_batch",
         "_memory_left",
+        "_pace",
+        "_polled",
         "_polls",
         "_steps_left",
         "allocated",
@@ -77,7 +81,8 @@ class Meter:
         self.steps = self.allocated = self.written = self._polls = 0
         self.owed = 0  # small allocations, which inline code adds up for the next `poll`
         self._longest_batch = _BATCH if parent is None else parent._longest_batch
-        self.deadline: float = _NEVER if limits.timeout is None else monotonic() + limits.timeout
+        self._pace, self._polled = _BATCH, monotonic()
+        self.deadline: float = _NEVER if limits.timeout is None else self._polled + limits.timeout
         self._steps_left: float = limits.steps or _NEVER
         self._memory_left: float = limits.memory or _NEVER
         self._census: Census | None = None
@@ -155,7 +160,13 @@ class Meter:
                 if spent > (meter.limits.steps or _NEVER):
                     owner = meter
             self.trip(owner, "steps")
-        self._check_time(monotonic())
+        now, before = monotonic(), self._polled
+        self._check_time(now)
+        self._polled = now
+        if now - before > _SLOW_BATCH:
+            self._pace //= 4
+        elif self._pace < _BATCH:
+            self._pace = min(2 * self._pace + 1, _BATCH)
         self._polls += 1
         self.allocated += self.owed
         self._memory_left -= self.owed
@@ -163,7 +174,7 @@ class Meter:
         is_due = self._memory_left != _NEVER and self._polls % _BATCHES_PER_SAMPLE == 1
         if is_due or self._memory_left < 0:
             self._weigh(0)
-        self.fuel = self._batch = int(min(self._steps_left, self._longest_batch))
+        self.fuel = self._batch = int(min(self._steps_left, self._longest_batch, self._pace))
 
     def chain(self) -> list[Meter]:
         """This meter and those around it, innermost first."""

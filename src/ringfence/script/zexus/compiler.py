@@ -5,12 +5,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Container
 from functools import partial
+from time import monotonic
 from types import CodeType
 from typing import Any, NamedTuple
 
 from ringfence.script.zexus import syntax as s
 from ringfence.script.zexus.control import MOST_BLOCKS, RETURN, Control, Target
 from ringfence.script.zexus.emitter import Code, Frame
+from ringfence.script.zexus.lexer import tokenize
 from ringfence.script.zexus.parser import parse
 from ringfence.script.zexus.resolver import Resolution, Scope
 
@@ -23,19 +25,25 @@ class Compiled(NamedTuple):
     exports: list[str]
 
 
-def compile_text(source: str, file: str | None, bound: Container[str]) -> Compiled:
+def compile_text(source: str, file: str | None, bound: Container[str], check: s.Check) -> Compiled:
     """Compile `source`, for a namespace that has the slots in `bound`. Raises `BadSource`."""
-    body = parse(source)
+    # A stage that never looks at the clock takes at most a few times as long as the one before.
+    start = monotonic()
+    tokens = tokenize(source, check)
+    check(4 * (monotonic() - start))
+    body = parse(tokens)
     resolution = Resolution(body, bound)
-    module = ast.Module(_Compiler(resolution, file).program(body), [])
+    start = monotonic()
+    module = ast.Module(_Compiler(resolution, check, file).program(body), [])
+    check(monotonic() - start)
     code = compile(module, file or "<input>", "exec", dont_inherit=True)
     (function,) = (each for each in code.co_consts if isinstance(each, CodeType))
     return Compiled(function, list(resolution.module.variables), resolution.exports)
 
 
 class _Compiler(Control):
-    def __init__(self, resolution: Resolution, file: str | None) -> None:
-        super().__init__(resolution)
+    def __init__(self, resolution: Resolution, check: s.Check, file: str | None) -> None:
+        super().__init__(resolution, check)
         self.file = file
 
     def program(self, body: s.Body) -> list[ast.stmt]:

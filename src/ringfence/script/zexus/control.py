@@ -122,10 +122,8 @@ class Control(Operations):
             condition = self.test(node.test)
         self.frame.blocks -= 1
         body = self.loop_body(node)
-        if before:
-            self.emit("while True:\n A\n if not C: break\n B", A=before, C=condition, B=body)
-        else:
-            self.emit("while C: B", C=condition, B=body)
+        # Not `while C`: CPython 3.11 never specializes a function that only loops in that way.
+        self.emit("while True:\n A\n if not C: break\n B", A=before, C=condition, B=body)
 
     def for_loop(self, node: s.For) -> None:
         items, slots = self.keep(self.items(node)).node, []

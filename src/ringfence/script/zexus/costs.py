@@ -30,10 +30,9 @@ def pay(rt: Runtime, size: int, seconds: float = 0.0) -> None:
     if meter is not None:
         size = min(size, _BEYOND_ANY_LIMIT)
         meter.allocate(size)
+        if (total := seconds + size * _SECONDS_PER_NEW_BYTE) > _NEGLIGIBLE:
+            meter.expect(total)
         meter.step(int(seconds * _STEPS_PER_SECOND))
-        seconds += size * _SECONDS_PER_NEW_BYTE
-        if seconds > _NEGLIGIBLE:
-            meter.expect(seconds)
 
 
 def pay_for_scalar(rt: Runtime, size: int, seconds: float = 0.0) -> None:

@@ -69,7 +69,8 @@ class Frame:
 
 
 class Emitter:
-    def __init__(self, resolution: Resolution) -> None:
+    def __init__(self, resolution: Resolution, check: s.Check) -> None:
+        self.check = check
         self.resolution = resolution
         self.scope = resolution.module
         self.frame = Frame()
@@ -81,6 +82,7 @@ class Emitter:
 
     def locate(self, at: s.Position) -> None:
         """Put the guest's position on what is made next, for tracebacks to give back."""
+        self.check(0)
         line, column = at
         self.where = {
             "lineno": line,

@@ -34,7 +34,7 @@ from ringfence.script.zexus.syntax import BadSource
 from ringfence.script.zexus.values import made
 
 BUILTINS: dict[str, Any] = {**builtins.library, **system.library}
-_SECONDS_TO_COMPILE_A_CHARACTER = 4e-5
+_BYTES_TO_COMPILE_A_CHARACTER = 300
 
 
 class Zexus:
@@ -75,8 +75,9 @@ class Zexus:
     def execute(self, source: str, file: str | None, namespace: Namespace) -> tuple[Any, list[str]]:
         """Run `source` in `namespace`, and return its last value and the names that it exports."""
         rt = self.rt
+        check = (lambda seconds: None) if rt.meter is None else rt.meter.expect
         try:
-            compiled = compile_text(source, file, namespace)
+            compiled = compile_text(source, file, namespace, check)
         except BadSource as error:
             raise failures.Unreadable(str(error), file, error.at) from None
         for name in compiled.names:
@@ -100,7 +101,7 @@ class Zexus:
     def read(self, name: str, file: str) -> str:
         """The source in a file that a script named, with its compilation paid for."""
         source = decode_source(files.read_bytes(self.rt, name, file), file)
-        costs.pay(self.rt, 200 * len(source), len(source) * _SECONDS_TO_COMPILE_A_CHARACTER)
+        costs.pay(self.rt, len(source) * _BYTES_TO_COMPILE_A_CHARACTER)
         return source
 
     def standard_module(self, name: str) -> dict[str, Any]:

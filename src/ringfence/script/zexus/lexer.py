@@ -6,7 +6,7 @@ import re
 
 from ringfence.policy.text import visible
 from ringfence.script.zexus.numbers import integer_from_digits
-from ringfence.script.zexus.syntax import BadSource, Position
+from ringfence.script.zexus.syntax import BadSource, Check, Position
 
 MAX_SOURCE = 4 << 20
 MAX_DIGITS = 100_000
@@ -58,11 +58,12 @@ class Token:
         self.partner = 0
 
 
-def tokenize(source: str) -> list[Token]:
+def tokenize(source: str, check: Check = lambda seconds: None) -> list[Token]:
     """The tokens of `source`, with balanced brackets, and a last one of the kind `end`."""
     if len(source) > MAX_SOURCE:
         raise BadSource(f"the source is longer than {MAX_SOURCE} characters", (1, 1))
-    return _Lexer(source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")).run()
+    text = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return _Lexer(text).run(check)
 
 
 def is_unfinished(source: str) -> bool:
@@ -85,8 +86,9 @@ class _Lexer:
         self.tokens: list[Token] = []
         self.open: list[Token] = []
 
-    def run(self) -> list[Token]:
+    def run(self, check: Check) -> list[Token]:
         while self.offset < len(self.source):
+            check(0)
             found = _TOKEN.match(self.source, self.offset)
             if found is None:
                 raise self.stray_character()

@@ -36,6 +36,7 @@ METHODS: dict[str, dict[type, Method]] = {}
 
 _INTEGER = re.compile(r"\s*+([-+]?)([0-9]++)\s*+")
 _STRING_BYTES = 64
+_SHORT = 64  # what is made from a string this short is left for the census to notice
 
 
 def _method(names: str, *kinds: type) -> Callable[[Method], Method]:
@@ -234,9 +235,9 @@ def _index_of(rt: Runtime, string: str, part: Any) -> int:
 
 @_method("split", str)
 def split(rt: Runtime, string: str, separator: Any = None) -> list[str]:
-    if separator is not None:
+    if separator is not None and type(separator) is not str:
         expect("split", str, separator)
-    if rt.meter is not None:
+    if rt.meter is not None and len(string) > _SHORT:
         costs.pay_to_scan(rt, 2 * len(string))
         costs.pay_for_text(rt, len(string), string)
         if separator is None:
@@ -250,8 +251,10 @@ def split(rt: Runtime, string: str, separator: Any = None) -> list[str]:
 
 @_method("replace", str)
 def _replace(rt: Runtime, string: str, old: Any, new: Any) -> str:
-    growth = len(expect("replace", str, new)) - len(expect("replace", str, old))
-    if rt.meter is not None:
+    if type(old) is not str or type(new) is not str:
+        expect("replace", str, new if type(old) is str else old)
+    if rt.meter is not None and (len(string) + 1) * (len(new) + 1) > 4 * _SHORT:
+        growth = len(new) - len(old)
         costs.pay_to_scan(rt, 4 * len(string))
         costs.pay_for_text(rt, len(string) + growth * string.count(old), string, new)
     return string.replace(old, new)

@@ -40,6 +40,16 @@ _MAP_SHORTCUTS: dict[tuple[str, int], LiteralString] = {
     ("get", 2): "X.get(A)",
     ("has", 1): "TRUE if X.__contains__(A) else FALSE",
 }
+# For a short string, and an argument that is a string.
+_STRING_SHORTCUTS: dict[tuple[str, int], LiteralString] = {
+    ("contains", 1): "TRUE if A in X else FALSE",
+    ("starts_with", 1): "TRUE if X.startswith(A) else FALSE",
+    ("ends_with", 1): "TRUE if X.endswith(A) else FALSE",
+    ("index_of", 1): "X.find(A)",
+    ("upper", 0): "X.upper()",
+    ("lower", 0): "X.lower()",
+    ("trim", 0): "X.strip()",
+}
 
 
 class Operations(Emitter):
@@ -89,7 +99,21 @@ class Operations(Emitter):
         ]
         values = [code.node for code in self.operands(parts)]
         self.locate(node.at)
-        return Code(self.make("interpolate(rt, A)", A=values), "str")
+        full = self.make("interpolate(rt, A)", A=values)
+        if not 0 < len(values) <= _LONG_CHAIN:
+            return Code(full, "str")
+        plain: LiteralString = (
+            "type(X) is str and len(X) < 256 or type(X) is int and LEAST < X < SMALL"
+        )
+        tests = [self.make(plain, X=value) for value in values if not _is_short_text(value)]
+        pieces = [
+            value if _is_short_text(value) else ast.FormattedValue(value, -1, None, **self.where)
+            for value in values
+        ]
+        quick = ast.JoinedStr(pieces, **self.where)
+        if not tests:
+            return Code(quick, "str")
+        return Code(self.make("Q if True and C else Y", Q=quick, C=tests, Y=full), "str")
 
     def unary(self, node: s.Unary) -> Code:
         operand = self.expression(node.operand)
@@ -255,12 +279,17 @@ class Operations(Emitter):
             " else member(rt, X, N)(A)",
             **holes,
         )
-        if name in METHODS:  # a function that a map stores goes before the methods of maps
-            pattern: LiteralString = "M[type(X)](rt, X, A) if type(X) in M and type(X) not in MAPS"
-            call = self.make(pattern + " else Y", M=f".{name}", Y=call, **holes)
+        if name in METHODS:
+            pattern: LiteralString = "M[type(X)](rt, X, A) if type(X) in M else Y"
+            call = self.make(pattern, M=f".{name}", Y=call, **holes)
         if (name, len(arguments)) in _MAP_SHORTCUTS:
             quick = self.make(_MAP_SHORTCUTS[name, len(arguments)], **holes)
             call = self.make("Q if type(X) is dict and N not in X else Y", Q=quick, Y=call, **holes)
+        elif (name, len(arguments)) in _STRING_SHORTCUTS:
+            own = {"X": subject.node, "A": arguments[0] if arguments else subject.node}
+            quick = self.make(_STRING_SHORTCUTS[name, len(arguments)], **own)
+            pattern = "Q if type(X) is str is type(A) and len(X) < 256 else Y"
+            call = self.make(pattern, Q=quick, Y=call, **own)
         if (name, len(arguments)) != ("push", 1):
             return Code(call)
         result = self.temporary()
@@ -282,6 +311,10 @@ class Operations(Emitter):
             **holes,
         )
         return self.held(result)
+
+
+def _is_short_text(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and type(node.value) is str and len(node.value) < 256
 
 
 def _is_small(code: Code) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ringfence.script.zexus import syntax as s
 from ringfence.script.zexus.cursor import OUTSIDE_CORE, is_name, outside_core
 from ringfence.script.zexus.expressions import ExpressionParser, continues, starts_operand
-from ringfence.script.zexus.lexer import tokenize
+from ringfence.script.zexus.lexer import Token
 from ringfence.script.zexus.syntax import BadSource, Body, Node
 
 # CPython copies a `finally` body to each way out of its `try`, so nesting them multiplies code.
@@ -13,10 +13,9 @@ MAX_FINALLY_NESTING = 4
 _COLON_STYLE = "The colon-and-indent style is not supported: put the body in { }"
 
 
-def parse(source: str) -> Body:
-    """The statements of `source`. Raises `BadSource`."""
-    parser = _Parser(tokenize(source))
-    return parser.statements(len(parser.tokens) - 1)
+def parse(tokens: list[Token]) -> Body:
+    """The statements of a whole text. Raises `BadSource`."""
+    return _Parser(tokens).statements(len(tokens) - 1)
 
 
 class _Parser(ExpressionParser):
@@ -75,7 +74,8 @@ class _Parser(ExpressionParser):
         node = self.declaration() or self.compound()
         # A statement that ends with its `}` is not the left side of an operator on the next line.
         if isinstance(node, (s.Block, s.Match)) and not self.token.on_new_line:
-            return self.expression(node) if continues(self.token) else node
+            is_applied = self.token.kind in ("(", "[") and not self.token.spaced
+            return self.expression(node) if is_applied or continues(self.token) else node
         return node or self.expression()
 
     def at_bare_print(self) -> bool:

@@ -34,13 +34,7 @@ def define_all(rt: Runtime, namespace: Namespace, members: dict[str, Any]) -> No
 
 
 def _interpolate(rt: Runtime, *parts: Any) -> str:
-    joined = ""
-    for part in parts:
-        piece = part if type(part) is str else printing.text(rt, part)
-        if len(piece) > _SHORT:
-            return printing.join_values(rt, "", parts)
-        joined += piece
-    return joined
+    return printing.join_values(rt, "", parts)
 
 
 def _count_references() -> int:
@@ -87,7 +81,11 @@ def _named(module: Any, names: str) -> Namespace:
 HELPERS: Namespace = {
     **{cls.__name__: cls for cls in (int, float, str, list, dict, type, Exception, BaseException)},
     **{function.__name__: function for function in (abs, id, len, math.sqrt)},
-    **{f".{name}": table for name, table in methods.METHODS.items()},
+    # Not the methods of maps: a function that a map stores goes before those.
+    **{
+        f".{name}": {kind: method for kind, method in table.items() if kind not in values.MAPS}
+        for name, table in methods.METHODS.items()
+    },
     **_named(values, "TRUE FALSE UNSET MAPS NUMBERS Instance Kind changing check_type"),
     **_named(operators, "add multiply divide modulo power comparable equal index store walk"),
     **_named(operators, "unpack fields_of refuse_constant"),

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ringfence.policy.value import Value
 
 Position = tuple[int, int]  # a line and a column, both from 1
+Check = Callable[[float], None]  # raises if so many more seconds would pass a deadline
 
 
 class BadSource(Exception):
