@@ -225,9 +225,9 @@ def growth(sema):
         print(f"{name:<13}{large / small:>5.1f}x")
 
 
-def child_time(*command):
+def child_time(environment, *command):
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
@@ -241,10 +241,10 @@ def start_up(sema):
     print(f"\nfresh interpreter {fresh * 5:.3f} ms, {first * 5:.3f} ms with (+ 1 2) (target 1 ms)")
     print(f"empty block {entry * 200:.1f} us (target 20 us)")
     command = os.path.join(os.path.dirname(sys.executable), "sema")
-    pairs = [
-        (child_time(sys.executable, "-c", "pass"), child_time(command, "-e", "(+ 1 2)"))
-        for _ in range(15)
-    ]
+    with tempfile.TemporaryDirectory() as cache:  # bytecode, as an installed package has
+        env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        commands = ((sys.executable, "-c", "pass"), (command, "-e", "(+ 1 2)"))
+        pairs = [[child_time(env, *each) for each in commands] for _ in range(15)]
     python, ours = map(min, zip(*pairs, strict=True))
     print(f"sema -e '(+ 1 2)' {ours / python:.1f}x python -c pass (target 6x)")
 

@@ -61,7 +61,7 @@ class InterpreterBuilder:
         if isinstance(folders, (str, bytes, os.PathLike)):
             raise UsageError(f"with_allowed_paths takes a list, such as [{folders!r}]")
         real = []
-        for folder in map(os.fspath, folders):
+        for folder in [os.fspath(each) for each in folders]:
             if not folder or "\0" in folder:
                 raise UsageError(f"an allowed path must name a folder, and {folder!r} does not")
             real.append(os.path.realpath(os.path.expanduser(folder)))

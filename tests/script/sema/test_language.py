@@ -59,3 +59,22 @@ def test_case(source, mark, expected, monkeypatch, scratch):
             assert kind == "error" and expected in text, (route, source, text)
         else:
             assert (kind, text) == ("value" if mark == "=>" else "error", expected), (route, source)
+
+
+GUIDE = (Path(__file__).parents[3] / "docs" / "sema.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("example", re.findall(r"```sema\n(.*?)```", GUIDE, re.DOTALL))
+def test_the_guide(example):
+    source = ""
+    for line in example.splitlines():
+        text, _, expected = line.partition(";=> ")
+        source += text + "\n"
+        if expected:
+            assert outcome(source, "top-level") == ("value", expected)
+    assert expected
+
+
+def test_the_guide_lists_every_special_form():
+    forms = InterpreterBuilder().build()._language.keywords
+    assert [name for name in forms if f"`{name}`" not in GUIDE] == []

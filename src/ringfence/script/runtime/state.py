@@ -60,6 +60,13 @@ def spend(steps: int, size: int = 0) -> None:
         rt.charge(steps, size)
 
 
+def expect(seconds: float) -> None:
+    """`Meter.expect`, likewise."""
+    rt = _thread.runtime
+    if rt is not None and rt.meter is not None:
+        rt.meter.expect(seconds)
+
+
 class Runtime:
     """One interpreter's rights, limits, streams and environment."""
 

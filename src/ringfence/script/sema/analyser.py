@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.sema import operations
-from ringfence.script.sema.forms import FORMS
+from ringfence.script.sema.forms import CORE_FORMS
 from ringfence.script.sema.later_forms import LATER_FORMS
 from ringfence.script.sema.maps import MAPS, PLAIN_KEYS, Map
 from ringfence.script.sema.nodes import (
@@ -29,6 +29,7 @@ from ringfence.script.sema.nodes import (
     Use,
     Variable,
 )
+from ringfence.script.sema.outward_forms import OUTWARD_FORMS
 from ringfence.script.sema.patterns import destructure
 from ringfence.script.sema.scopes import UNSET, Scope
 from ringfence.script.sema.values import Chain, Macro, Symbol, Vector
@@ -42,6 +43,8 @@ if TYPE_CHECKING:
     from ringfence.script.sema.reader import Position
     from ringfence.script.sema.units import Unit
 
+# These win at the head of a call, whatever the name is bound to.
+FORMS = CORE_FORMS | OUTWARD_FORMS
 MAX_FORMS = 200_000
 # A macro may use itself in a branch that ends the recursion only when the program runs.
 _MAX_EXPANSION_DEPTH = 64
@@ -95,7 +98,9 @@ class Analyser:
         return self._resolved(self._function(signature, Lexical(None, Function(None, None), 0)))
 
     def _resolved(self, function: Function) -> Function:
-        for use in self._uses:
+        for count, use in enumerate(self._uses):
+            if count % 256 == 255:
+                self.rt.check_limits()
             use.resolve()
             if not use.settled:
                 self.unit.reads.add(use.name)
@@ -243,6 +248,7 @@ class Analyser:
 
     def variable(self, scope: Lexical, name: str | None = None) -> Variable:
         """A new variable. Without a name it is the compiler's own, and is written once."""
+        self.grow()
         moment = self._now()
         return Variable(name, f"v{moment}", scope.function, moment)
 
@@ -270,6 +276,7 @@ class Analyser:
         return self.operation(operations.assign, self.live(scope), Const(name), value)
 
     def define(self, name: str, scope: Lexical, value: Node) -> Node:
+        self.grow()
         owner = scope.owner()
         if self.dynamic or owner.parent is not None:
             owner.declared.add(name)
@@ -320,7 +327,12 @@ class Analyser:
         patterns = [*signature.fixed, *([] if signature.rest is None else [signature.rest])]
         plain = not self.dynamic and len({*map(id, patterns)}) == len(patterns)
         for pattern in patterns:
-            if plain and type(pattern) is Symbol and pattern.name not in (own_name, *scope.names):
+            if (
+                plain
+                and type(pattern) is Symbol
+                and pattern.name != own_name
+                and pattern.name not in scope.names
+            ):
                 function.parameters.append(self._declare(pattern.name, scope))
             else:
                 function.parameters.append(self.variable(scope))

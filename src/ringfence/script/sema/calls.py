@@ -1,7 +1,8 @@
 """Calling a Sema function from Python.
 
 A lambda that ends in a call to another lambda does not make that call. It returns the Python list
-`[function, args, site]`, and its caller makes it: so tail calls use no stack.
+`[function, args, site]`, and its caller makes it: so tail calls use no stack. The
+exception is a call of a leaf, a lambda with no tail calls of its own, which is made directly.
 """
 
 from __future__ import annotations
@@ -14,6 +15,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+
+# The docstring of a leaf. No other mark on a function is as quick to read.
+LEAF = "leaf"
 
 
 def finish(pending: Any) -> Any:

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from ringfence.script.sema import operations
 from ringfence.script.sema import syntax as py
-from ringfence.script.sema.calls import finish
-from ringfence.script.sema.inline import RULES, TESTS, Operands
+from ringfence.script.sema.calls import LEAF, finish
+from ringfence.script.sema.inline import RULES, TESTS, Operands, inferred
 from ringfence.script.sema.maps import Map
 from ringfence.script.sema.nodes import (
     Bind,
@@ -37,9 +37,9 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
+    from ringfence.script.sema.assembly import Assembly
     from ringfence.script.sema.nodes import Node, Variable
     from ringfence.script.sema.syntax import Expr, Statement
-    from ringfence.script.sema.units import Assembly
 
     Block = list[Statement]
 
@@ -64,6 +64,9 @@ class Emitter:
         self._rt = self.constant(self.module.rt)
         self._temporaries = 0
         self._loops = False
+        self._infers = True
+        self._given = {*function.parameters, function.itself}
+        self.is_leaf = True  # it never hands a call back to its caller
         self._variadic = function.signature is not None and function.signature.rest is not None
 
     def factory(self, name: str, site: int, *, is_global: bool) -> Statement:
@@ -80,6 +83,8 @@ class Emitter:
         body = [py.forever(body)] if self._loops else body
         captured = [own] if is_global else [variable.slot for variable in function.free]
         body.append(py.effect(py.tuple_of(map(py.name, captured))))  # never run: it makes cells
+        if self.is_leaf:
+            body.insert(0, py.effect(py.literal(LEAF)))
         fixed = [variable.slot for variable in function.parameters]
         rest = fixed.pop() if self._variadic else None
         inner = "function" if is_global else own
@@ -236,11 +241,10 @@ class Emitter:
             self.into(node.body, DISCARD, body)
             out.append(py.forever(body))
         else:
-            given = (*self.function.parameters, self.function.itself)
             for variable in node.scope.names.values():
-                if variable.boxed and variable not in given:
+                if variable.boxed and variable not in self._given:
                     out.append(self._box(variable, self.constant(UNSET)))
-                elif variable.maybe and variable not in given:
+                elif variable.maybe and variable not in self._given:
                     out.append(py.assign(variable.slot, self.constant(UNSET)))
 
     # Variables
@@ -372,7 +376,21 @@ class Emitter:
             return ""
         return ("test" if key in TESTS else "value") if self.module.is_builtin(head.name) else ""
 
+    def inlined_name(self, node: Call) -> str:
+        """The native that `node` calls, if it is written out in place."""
+        return node.head.name if type(node.head) is Use and self._inlines(node) else ""
+
     def _inline(self, node: Call, out: Block, *, as_test: bool) -> Expr:
+        if self._infers and (cases := inferred(self, node)):
+            held = self.temporary()
+            for conditions, value in cases:
+                further: Block = []
+                out.append(py.branch(py.all_of(conditions), [py.assign(held, value)], further))
+                out = further
+            self._infers = False
+            self.into(node, held, out)
+            self._infers = True
+            return py.name(held)
         args = []
         for arg in node.args:
             args.append(self._atom(arg, out))
@@ -406,19 +424,31 @@ class Emitter:
             args.append(self._atom(arg, out))
         if node.inward:
             self.into(head, py.name_of(callee) or "", out)
-        site = Site(node.position, callee=py.name_of(callee))
+        is_tail = target is RETURN and not self._is_native(head)
+        site = Site(node.position, callee=py.name_of(callee), is_tail=is_tail and not node.inward)
         made = py.call(callee, args, self.site(site))
-        if target is not RETURN:
-            held = self.temporary() if target is DISCARD else target
+        if not is_tail:
+            held = self.temporary() if target in (DISCARD, RETURN) else target
             finished = py.call(self.constant(finish), [py.name(held)])
             out.append(py.assign(held, made))
             out.append(py.branch(self._is(py.name(held), list), [py.assign(held, finished)]))
+            if target is RETURN:
+                out.append(py.give(py.name(held)))
             return
+        self.is_leaf = False
         # Entering a function written right here cannot recur, so its frame may stay.
         if not node.inward:
             pending = py.list_of([callee, py.tuple_of(args), self.constant(site)])
-            out.append(py.branch(self._is(callee, Lambda), [py.give(pending)]))
+            may_recur = py.compare(py.attribute(callee, "__doc__"), "is", _NIL)
+            bounce = py.all_of([self._is(callee, Lambda), may_recur])
+            out.append(py.branch(bounce, [py.give(pending)]))
         out.append(py.give(made))
+
+    def _is_native(self, head: Node) -> bool:
+        if type(head) is not Use or head.steps or not self.module.is_builtin(head.name):
+            return False
+        self.module.assumed.setdefault(head.name, {})
+        return True
 
     def _repeat(self, nodes: Sequence[Node], out: Block) -> None:
         """A tail call of this very function: set the parameters together, and start again."""

@@ -1,11 +1,12 @@
-"""The special forms. Each takes the analyser, its arguments and the scope, and gives a node."""
+"""The core special forms. Each makes a node from the analyser, its arguments and the scope."""
 
 from __future__ import annotations
 
 from ringfence.script.runtime.errors import GuestError
+from ringfence.script.runtime.state import spend
 from ringfence.script.sema import operations
 from ringfence.script.sema.errors import arity_error, type_error
-from ringfence.script.sema.maps import Map, key_of
+from ringfence.script.sema.maps import key_of
 from ringfence.script.sema.nodes import (
     NIL,
     TRUE,
@@ -13,7 +14,6 @@ from ringfence.script.sema.nodes import (
     Call,
     Choice,
     Const,
-    Function,
     Gather,
     Local,
     Logic,
@@ -25,8 +25,7 @@ from ringfence.script.sema.nodes import (
     Try,
 )
 from ringfence.script.sema.patterns import PATTERNS, destructure
-from ringfence.script.sema.scopes import Scope
-from ringfence.script.sema.values import LISTS, SEQUENCES, Keyword, Macro, Symbol, Vector
+from ringfence.script.sema.values import LISTS, SEQUENCES, Symbol, Vector
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,15 +38,14 @@ if TYPE_CHECKING:
     Args = tuple[Any, ...]
     Form = Callable[[Analyser, Args, Lexical], Node]
 
-FORMS: dict[str, Form] = {}
+CORE_FORMS: dict[str, Form] = {}
 
-_ELSE, _CATCH, _EXPORT = Symbol("else"), Symbol("catch"), Symbol("export")
+_ELSE, _CATCH = Symbol("else"), Symbol("catch")
 _UNQUOTE, _SPLICE = Symbol("unquote"), Symbol("unquote-splicing")
 _REST_MARKS = (Symbol("."), Symbol("&"))
-_ROLES = tuple(map(Symbol, ("system", "user", "assistant", "tool")))
 
 
-def special(*names: str, table: dict[str, Form] = FORMS) -> Callable[[Form], Form]:
+def special(*names: str, table: dict[str, Form] = CORE_FORMS) -> Callable[[Form], Form]:
     def declare(form: Form) -> Form:
         table.update(dict.fromkeys(names, form))
         return form
@@ -64,6 +62,7 @@ def count(name: str, args: Args, least: int, most: int | None = None) -> None:
 def as_list(form: Any, complaint: str, *, least: int = 0) -> Args:
     if type(form) not in LISTS or len(form) < least:
         raise GuestError(complaint)
+    spend(len(form) >> 2)
     return tuple(form)
 
 
@@ -78,6 +77,7 @@ def parameters(form: Any) -> tuple[Args, Any]:
     if type(form) not in SEQUENCES:
         raise type_error("list", form)
     items = tuple(form)
+    spend(len(items) >> 2)
     if not all(type(item) in PATTERNS for item in items):
         raise GuestError("parameter must be a symbol")
     if len(items) > 1 and items[-2] in _REST_MARKS:
@@ -339,11 +339,13 @@ def _record(an: Analyser, args: Args, scope: Lexical) -> Node:
     test = as_name(args[2], "define-record-type: predicate must be a symbol")
     made = {maker: operations.constructor(maker, tag, len(fields))}
     made[test] = operations.predicate(test, tag)
+    places = {field: at for at, field in reversed(list(enumerate(fields)))}
     for spec in args[3:]:
+        an.grow()
         field, getter = names(spec[:2] if type(spec) in LISTS else spec, "field spec", 2)
-        if field not in fields:
+        if field not in places:
             raise GuestError(f"define-record-type: field '{field}' not in constructor")
-        made[getter] = operations.getter(getter, tag, fields.index(field))
+        made[getter] = operations.getter(getter, tag, places[field])
     return Sequential([an.define(name, scope, Const(value)) for name, value in made.items()])
 
 
@@ -388,153 +390,3 @@ def _delay(an: Analyser, args: Args, scope: Lexical) -> Node:
 def _force(an: Analyser, args: Args, scope: Lexical) -> Node:
     count("force", args, 1, 1)
     return an.operation(operations.force, Const(an.rt), an.form(args[0], scope))
-
-
-# Forms that make code, or names, that the source does not show
-
-
-@special("defmacro")
-def _defmacro(an: Analyser, args: Args, scope: Lexical) -> Node:
-    count("defmacro", args, 3)
-    name = as_name(args[0], "defmacro: name must be a symbol")
-    parameters(args[1])
-    an.need_scopes()
-    return an.define(name, scope, Const(Macro(name, args[1], args[2:], an.unit.source)))
-
-
-@special("macroexpand")
-def _macroexpand(an: Analyser, args: Args, scope: Lexical) -> Node:
-    count("macroexpand", args, 1, 1)
-    an.need_scopes()
-    return an.operation(an.unit.macroexpand, an.form(args[0], scope), an.live(scope))
-
-
-@special("eval")
-def _eval(an: Analyser, args: Args, scope: Lexical) -> Node:
-    count("eval", args, 1, 1)
-    an.need_scopes()
-    live = an.live(scope)
-    code = an.operation(an.unit.evaluator, an.form(args[0], scope), live, Const(an.position))
-    return Call(code, [live], an.position)
-
-
-def _reading(an: Analyser, name: str) -> Node:
-    an.need_scopes()
-    return an.operation(operations.require_reading, Const(an.rt), Const(name))
-
-
-@special("load")
-def _load(an: Analyser, args: Args, scope: Lexical) -> Node:
-    allowed = _reading(an, "load")
-    if len(args) != 1:
-        return Sequential([allowed, an.failure(arity_error("load", "1", len(args)))])
-    path = an.form(args[0], scope)
-    return Sequential([allowed, an.operation(an.module.sema.loader.load, path, an.live(scope))])
-
-
-@special("import")
-def _import(an: Analyser, args: Args, scope: Lexical) -> Node:
-    count("import", args, 1)
-    allowed = _reading(an, "import")
-    names = [as_name(name, "import: selective names must be symbols") for name in args[1:]]
-    path, loader = an.form(args[0], scope), an.module.sema.loader
-    return Sequential([allowed, an.operation(loader.use, path, Const(names), an.live(scope))])
-
-
-def exported_names(args: Args) -> list[str]:
-    """The export list of a `module` form."""
-    count("module", args, 2)
-    as_name(args[0], "module: name must be a symbol")
-    complaint = "module: second argument must be (export sym1 sym2 ...)"
-    exports = as_list(args[1], complaint, least=1)
-    if exports[0] is not _EXPORT:
-        raise GuestError(complaint)
-    return [as_name(name, "module: export names must be symbols") for name in exports[1:]]
-
-
-@special("module")
-def _module(an: Analyser, args: Args, scope: Lexical) -> Node:
-    export = Operation(an.module.sema.loader.export, [Const(exported_names(args))])
-    return Sequential([export, an.body(args[2:], scope)])
-
-
-# Blocks
-
-
-@special("sandbox")
-def _sandbox(an: Analyser, args: Args, scope: Lexical) -> Node:
-    from ringfence.script.sema.blocks import run_block
-
-    given = len(args) > 1 and type(args[0]) in (Map, str)
-    options = an.form(args[0], scope) if given else NIL
-    body = Function(scope.function, None)
-    inner, enter = an.scope(scope, body)
-    inherited = an.variable(inner)
-    body.parameters.append(inherited)
-    if type(enter) is Bind and type(enter.value) is Operation:
-        enter.value = Operation(Scope, [*enter.value.args, Local(inherited)])
-    elif given and _may_hide(args[0]):
-        inner.barrier = inherited
-    outer, an.in_block = an.in_block, True
-    body.body = Sequential([enter, an.body(args[given:], inner)])
-    an.in_block = outer
-    return an.operation(run_block, Const(an.rt), options, body)
-
-
-def _may_hide(options: Any) -> bool:
-    return type(options) is str or any(
-        type(key) is not Keyword or key.name in ("inherit", "policy") for key in options.data
-    )
-
-
-# LLM values
-
-
-def _llm(an: Analyser, name: str, *args: Node) -> Node:
-    from ringfence.script.sema.llm import forms
-
-    return an.operation(getattr(forms, name), Const(an.rt), *args)
-
-
-@special("message")
-def _message(an: Analyser, args: Args, scope: Lexical) -> Node:
-    count("message", args, 2)
-    return _llm(an, "message", *[an.form(arg, scope) for arg in args])
-
-
-@special("prompt")
-def _prompt(an: Analyser, args: Args, scope: Lexical) -> Node:
-    items = []
-    for item in args:
-        if type(item) in LISTS and item and item[0] in _ROLES:
-            parts = [an.form(part, scope) for part in item[1:]]
-            items.append(_llm(an, "message", Const(Keyword(item[0].name)), *parts))
-        else:
-            items.append(an.form(item, scope))
-    return _llm(an, "prompt", *items)
-
-
-def _define_llm(an: Analyser, form: str, args: Args, scope: Lexical) -> Node:
-    name = as_name(args[0], f"{form}: name must be a symbol")
-    value = _llm(an, form, Const(name), *[an.form(arg, scope) for arg in args[1:]])
-    made = Local(an.variable(scope))
-    return Sequential([Bind(made.variable, value), an.define(name, scope, made), made])
-
-
-@special("deftool")
-def _deftool(an: Analyser, args: Args, scope: Lexical) -> Node:
-    count("deftool", args, 4, 4)
-    return _define_llm(an, "deftool", args, scope)
-
-
-@special("defagent")
-def _defagent(an: Analyser, args: Args, scope: Lexical) -> Node:
-    count("defagent", args, 2, 2)
-    return _define_llm(an, "defagent", args, scope)
-
-
-@special("with-budget")
-def _with_budget(an: Analyser, args: Args, scope: Lexical) -> Node:
-    count("with-budget", args, 2)
-    options = an.form(args[0], scope)
-    return _llm(an, "with_budget", options, an.thunk(scope, lambda s: an.body(args[1:], s)))

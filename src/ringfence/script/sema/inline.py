@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from ringfence.script.sema import syntax as py
 from ringfence.script.sema.maps import PLAIN_KEYS, HashMap, Map, equal
-from ringfence.script.sema.nodes import Const
+from ringfence.script.sema.nodes import Call, Const, Use
 from ringfence.script.sema.values import (
     LISTS,
     SHORT,
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 _SMALL = 1 << 30
 # Sema compares numbers as floats, which tell integers apart only up to here.
 _EXACT = 1 << 53
+_LARGEST_TREE = 8
 
 
 class Impossible(Exception):
@@ -67,10 +68,17 @@ class Operands:
 
     def are(self, kind: type, *places: int) -> list[Expr]:
         """Tests that the operands at `places` are of `kind`, and that the native is itself."""
-        if any(self.known(at) not in (None, kind) for at in places):
-            raise Impossible
-        unknown = {py.name_of(self[at]): at for at in places if self.known(at) is None}
-        tests = [py.compare(self.type_of(at), "is", self.guard(kind)) for at in unknown.values()]
+        # Beside a float, a small whole constant is as good as one.
+        mixes = kind is float and any(self.known(at) in (None, float) for at in places[:2])
+        for at in places:
+            whole = self.number(at)
+            if self.known(at) not in (None, kind) and not (
+                mixes and whole is not None and abs(whole) < _EXACT
+            ):
+                raise Impossible
+        unknown = {py.name_of(self[at]) or at: at for at in places if self.known(at) is None}
+        classes = [py.attribute(self[at], "__class__") for at in unknown.values()]
+        tests = [py.compare(each, "is", self.guard(kind)) for each in classes]
         return tests or [self.guard(kind)]
 
     def type_of(self, at: int) -> Expr:
@@ -101,11 +109,18 @@ def _cases(*builders: Callable[[], tuple[list[Expr], Expr]]) -> Cases:
     return cases
 
 
+def _combined(operator: str, operands: Sequence[Expr], kind: type) -> Expr:
+    result = operands[0]
+    for operand in operands[1:]:
+        result = py.arithmetic(result, operator, operand)
+    # A sum starts from zero, so it is never -0.0.
+    is_float_sum = kind is float and operator == "+"
+    return py.arithmetic(result, "+", py.literal(0.0)) if is_float_sum else result
+
+
 def _arithmetic(x: Operands) -> Cases:
     places = range(len(x.exprs))
-    result = x[0]
-    for at in places[1:]:
-        result = py.arithmetic(result, x.name, x[at])
+    result = _combined(x.name, x.exprs, int)
 
     def integers() -> tuple[list[Expr], Expr]:
         tests, step = x.are(int, *places), x.number(1)
@@ -114,7 +129,48 @@ def _arithmetic(x: Operands) -> Cases:
         rises = (step >= 0) == (x.name == "+")
         return tests, x.wrapped(result, low=not rises, high=rises)
 
-    return _cases(integers, lambda: (x.are(float, *places), result))
+    return _cases(integers, lambda: (x.are(float, *places), _combined(x.name, x.exprs, float)))
+
+
+def _quotient(x: Operands) -> Cases:
+    return _cases(lambda: ([*x.are(float, 0, 1), x[1]], py.arithmetic(x[0], "/", x[1])))
+
+
+def inferred(em: Emitter, root: Call) -> Cases:
+    """Cases for nested arithmetic on variables and constants; none if `root` is anything else.
+
+    The types of the inner results follow from those of the variables, so they go untested. And
+    since wrapping commutes with `+`, `-` and `*`, an integer is wrapped once, at the end.
+    """
+    calls, leaves = [root], []
+    for call in calls:  # it grows
+        if len(calls) > _LARGEST_TREE or em.inlined_name(call) not in ("+", "-", "*"):
+            return []
+        for arg in call.args:
+            if type(arg) is Call:
+                calls.append(arg)
+            elif type(arg) is Const or (type(arg) is Use and arg.settled and arg.value is None):
+                leaves.append(arg)
+            else:
+                return []
+    if len(calls) == 1 or any(type(a) is type(b) is Const for a, b, *_ in (c.args for c in calls)):
+        return []
+    first, *others = dict.fromkeys(map(em.inlined_name, calls))
+    # A variable comes first, which lets whole constants mix with floats.
+    leaves.sort(key=lambda leaf: type(leaf) is Const)
+    x = Operands(em, first, leaves, [em.value(leaf, []) for leaf in leaves])
+    guards = [Operands(em, name, [], []).guard() for name in others]
+
+    def tree(node: Node, kind: type) -> Expr:
+        if type(node) is not Call:
+            return x[leaves.index(node)]
+        return _combined(em.inlined_name(node), [tree(arg, kind) for arg in node.args], kind)
+
+    places = range(len(leaves))
+    return _cases(
+        lambda: ([*x.are(int, *places), *guards], x.wrapped(tree(root, int))),
+        lambda: ([*x.are(float, *places), *guards], tree(root, float)),
+    )
 
 
 def _comparison(x: Operands) -> Cases:
@@ -180,7 +236,23 @@ def _pair(x: Operands) -> Cases:
 def _equal(x: Operands) -> Cases:
     if {x.known(0), x.known(1)} in ({Symbol, None}, {Keyword, None}):
         return [([x.guard()], py.compare(x[0], "is", x[1]))]
+    for known, other in ((0, 1), (1, 0)):
+        if (kind := x.known(known)) in (int, str) and x.known(other) is None:
+            alike = py.compare(x.type_of(other), "is", x.em.constant(kind))
+            return [([x.guard()], py.all_of([alike, py.compare(x[0], "==", x[1])]))]
     return [([x.guard()], x.apply(equal, x[0], x[1]))]
+
+
+def _extreme(operator: str) -> Rule:
+    def rule(x: Operands) -> Cases:
+        # Ties and NaN are left to the native.
+        wins = [py.compare(x[at], operator, x[1 - at]) for at in (0, 1)]
+        return _cases(
+            lambda: ([*x.are(float, 0, 1), wins[0]], x[0]),
+            lambda: ([*x.are(float, 0, 1), wins[1]], x[1]),
+        )
+
+    return rule
 
 
 def _longer(x: Operands, at: int, length: int) -> Expr:
@@ -276,7 +348,10 @@ RULES = TESTS | _table(
     [
         ("+ - *", [2, 3, 4], _arithmetic),
         ("mod modulo math/remainder", [2], _division("%")),
+        ("/", [2], _quotient),
         ("math/quotient", [2], _division("//")),
+        ("min", [2], _extreme("<")),
+        ("max", [2], _extreme(">")),
         ("car first", [1], _element(0)),
         ("cadr", [1], _element(1)),
         ("caddr", [1], _element(2)),

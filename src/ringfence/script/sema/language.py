@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ringfence.script.runtime.native import Constant
 from ringfence.script.sema import convert, core, natives, traces
+from ringfence.script.sema.analyser import FORMS
 from ringfence.script.sema.calls import call
-from ringfence.script.sema.forms import FORMS
 from ringfence.script.sema.later_forms import LATER_FORMS
 from ringfence.script.sema.loader import Loader, evaluate
 from ringfence.script.sema.printer import show

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.sema import operations
-from ringfence.script.sema.forms import FORMS, as_name, count, special
+from ringfence.script.sema.forms import CORE_FORMS, as_name, count, special
 from ringfence.script.sema.nodes import (
     NIL,
     TRUE,
@@ -19,6 +19,7 @@ from ringfence.script.sema.nodes import (
     Sequential,
 )
 from ringfence.script.sema.patterns import conditions, destructure
+from ringfence.script.sema.reader import MAX_NESTING
 from ringfence.script.sema.values import LISTS, SEQUENCES, Symbol
 
 TYPE_CHECKING = False
@@ -30,9 +31,9 @@ if TYPE_CHECKING:
     from ringfence.script.sema.nodes import Lexical
 
 LATER_FORMS: dict[str, Form] = {
-    "def": FORMS["define"],
-    "defn": FORMS["defun"],
-    "progn": FORMS["begin"],
+    "def": CORE_FORMS["define"],
+    "defn": CORE_FORMS["defun"],
+    "progn": CORE_FORMS["begin"],
 }
 
 # The reader cannot make a symbol with a space in it, so programs do not meet these.
@@ -88,6 +89,8 @@ def _thread_some(an: Analyser, args: Args, scope: Lexical) -> Node:
 def _thread_as(an: Analyser, args: Args, scope: Lexical) -> Node:
     count("as->", args, 2)
     name = as_name(args[1], "as->: name must be a symbol")
+    if len(args) > MAX_NESTING:
+        raise GuestError(f"as->: each step nests a scope, and {MAX_NESTING} is the most")
     steps: list[Node] = []
     value = an.form(args[0], scope)
     for step in args[2:]:
@@ -137,7 +140,7 @@ def _count_up(an: Analyser, spec: Args, body: Args, scope: Lexical) -> Node:
     name, start, end, step = spec
     bindings: Args = ((name, start, (Symbol("+"), name, step if type(step) is int else _STEP)),)
     bindings += ((_END, end), (_STEP, step))
-    return FORMS["do"](an, (bindings, ((Symbol(">="), name, _END),), *body), scope)
+    return CORE_FORMS["do"](an, (bindings, ((Symbol(">="), name, _END),), *body), scope)
 
 
 @special("dotimes", table=LATER_FORMS)

@@ -6,9 +6,10 @@ import os
 
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.source import decode_source
+from ringfence.script.sema.analyser import FORMS
 from ringfence.script.sema.calls import call
 from ringfence.script.sema.errors import type_error
-from ringfence.script.sema.forms import FORMS, exported_names
+from ringfence.script.sema.outward_forms import exported_names
 from ringfence.script.sema.reader import read
 from ringfence.script.sema.scopes import UNSET, Module
 from ringfence.script.sema.units import Unit

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ringfence.script.runtime.state import spend
+from ringfence.script.runtime.state import expect, spend
 from ringfence.script.sema.values import Chain, Char, Keyword, Record, Symbol, Vector
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Iterator
     from typing import Any, Self
 
 # The types whose Python equality is Sema's, even against each other. Not bool or float, since
@@ -15,7 +15,26 @@ if TYPE_CHECKING:
 PLAIN_KEYS = frozenset({int, str, Keyword, Symbol, Char, type(None)})
 # Up to this size, copying a dict is quicker than updating a persistent map.
 _SMALL = 32
+_new = object.__new__
 _BYTES_PER_ENTRY = 64
+# This many items or characters are work enough to pay for separately.
+_RUN = 4096
+_SECONDS_PER_COMPARISON = 4e-8
+
+
+def _paced(items: Any) -> Iterable[Any]:
+    """`items`, paid for as they are taken."""
+    if len(items) > _RUN:
+        return _in_runs(items)
+    spend(len(items))
+    return items  # type: ignore[no-any-return]
+
+
+def _in_runs(items: Any) -> Iterator[Any]:
+    for count, item in enumerate(items):
+        if count % _RUN == 0:
+            spend(_RUN, 8 * _RUN)
+        yield item
 
 
 class Key:
@@ -72,13 +91,16 @@ class Map:
         if type(key) not in PLAIN_KEYS:
             key = Key(key)
         data = self.data
-        if type(data) is dict:
-            if len(data) < _SMALL:
-                data = data.copy()
-                data[key] = value
-                return type(self)(data)
-            data = self._persistent()
-        return type(self)(data.set(key, value))
+        if type(data) is not dict:
+            data = data.set(key, value)
+        elif len(data) < _SMALL:
+            data = data.copy()
+            data[key] = value
+        else:
+            data = self._persistent().set(key, value)
+        made = _new(type(self))  # twice as quick as calling the class
+        made.data, made._entries = data, None
+        return made
 
     def remove(self, key: Any) -> Self:
         """A copy without `key`."""
@@ -95,13 +117,15 @@ class Map:
         """The keys and values, in key order. As it stands, this is a Sema list of lists."""
         if self._entries is None:
             data = self.data
-            spend(len(data), _BYTES_PER_ENTRY * len(data))
-            kinds = set(map(type, data))
-            if kinds == {str} or kinds == {int}:
-                self._entries = tuple([(key, data[key]) for key in sorted(data)])
-            else:
-                pairs = [(k.value if type(k) is Key else k, v) for k, v in data.items()]
-                self._entries = tuple(sorted(pairs, key=lambda pair: sort_key(pair[0])))
+            spend(0, _BYTES_PER_ENTRY * len(data))
+            pairs = [(k.value if type(k) is Key else k, v) for k, v in _paced(data.items())]
+            is_plain = set(map(type, data)) in ({str}, {int})
+            ranks = [key if is_plain else sort_key(key) for key, _ in _paced(pairs)]
+            if len(pairs) > _RUN:  # sorting cannot be interrupted
+                comparisons = len(pairs) * len(pairs).bit_length() * (1 if is_plain else 4)
+                expect(comparisons * _SECONDS_PER_COMPARISON)
+            order = sorted(range(len(pairs)), key=ranks.__getitem__)
+            self._entries = tuple([pairs[at] for at in order])
         return self._entries
 
     def _persistent(self) -> Any:
@@ -109,6 +133,7 @@ class Map:
             import immutables
 
             spend(len(self.data), _BYTES_PER_ENTRY * len(self.data))
+            expect(len(self.data) * 16 * _SECONDS_PER_COMPARISON)
             self.data = immutables.Map(self.data)
         return self.data
 
@@ -129,6 +154,8 @@ def equal(one: Any, other: Any) -> bool:
     """Sema's `equal?`."""
     kind = type(one)
     if kind in _ATOMS:
+        if (kind is str or kind is bytes) and len(one) > _RUN:
+            spend(len(one) >> 10)
         return kind is type(other) and one == other
     if kind is Chain or type(other) is Chain:
         if kind not in (tuple, Chain) or type(other) not in (tuple, Chain):
@@ -142,16 +169,14 @@ def equal(one: Any, other: Any) -> bool:
     if kind is tuple or kind is Vector or kind is Chain:
         if len(one) != len(other):
             return False
-        spend(len(one))
-        for mine, theirs in zip(one, other, strict=True):  # noqa: SIM110 - one frame for each level
+        for mine, theirs in zip(_paced(one), other, strict=True):  # noqa: SIM110 - fewer frames
             if not equal(mine, theirs):
                 return False
         return True
     if kind is Map or kind is HashMap:
         if len(one) != len(other):
             return False
-        spend(len(one))
-        for key, mine in one.data.items():  # noqa: SIM110 - likewise
+        for key, mine in _paced(one.data.items()):
             if not equal(mine, other.data.get(key, _ABSENT)):
                 return False
         return True
@@ -163,13 +188,11 @@ def _hash(value: Any) -> int:
     if kind is float:
         return hash(value) if value == value else 0
     if kind is tuple or kind is Vector or kind is Chain:
-        spend(len(value))
-        return hash(tuple([hash(x) if type(x) in _ATOMS else _hash(x) for x in value]))
+        return hash(tuple([hash(x) if type(x) in _ATOMS else _hash(x) for x in _paced(value)]))
     if kind is Record:
         return hash((value.tag, _hash(value.fields)))
     if kind is Map or kind is HashMap:
-        spend(len(value))
-        return hash(sum([hash((key, _hash(each))) for key, each in value.data.items()]))
+        return hash(sum([hash((key, _hash(each))) for key, each in _paced(value.data.items())]))
     return hash(value)
 
 
@@ -203,8 +226,8 @@ def sort_key(value: Any) -> tuple[Any, ...]:
     if kind is float:
         return (rank, 0, value, str(value)[0] != "-") if value == value else (rank, 1)
     if kind is tuple or kind is Vector or kind is Chain:
-        spend(len(value), 64 * len(value))
-        return rank, *[sort_key(item) for item in value]
+        spend(0, 64 * len(value))
+        return rank, *[sort_key(item) for item in _paced(value)]
     if kind is Map or kind is HashMap:
         return rank, sort_key(value.entries())
     if kind is Record:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
+_UNPAID = 16384
 CHAR_NAMES = {" ": "space", "\n": "newline", "\t": "tab", "\r": "return", "\0": "nul"}
 
 
@@ -36,6 +37,8 @@ def show(value: Any) -> str:
     if kind is int or kind is Keyword or kind is Symbol:
         return str(value)
     if kind is str:
+        if len(value) > _UNPAID:
+            spend(0, len(value))
         return f'"{value}"'
     if kind is tuple or kind is Chain:
         return _enclose("(", value, ")")
@@ -70,7 +73,7 @@ def _enclose(opener: str, items: Iterable[Any], closer: str) -> str:
         pieces.append(piece)
         size += len(piece) + 1
         unpaid += len(piece) + 64
-        if unpaid > 16384:
+        if unpaid > _UNPAID:
             spend(256, unpaid)
             unpaid = 0
     spend(1 + (unpaid >> 6), size)

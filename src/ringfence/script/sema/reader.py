@@ -28,6 +28,7 @@ _BRACKETS = {"(": (")", "list"), "[": ("]", "vector"), "{": ("}", "map")}
 _PREFIXES = {"'": "quote", "`": "quasiquote", ",": "unquote", ",@": "unquote-splicing"}
 _DOT = Symbol(".")
 _END = object()
+_STRETCH = 1024
 
 
 class ReaderError(GuestError):
@@ -84,7 +85,7 @@ class _Reader:
     def __init__(self, text: str, source: Source) -> None:
         self.text = text
         self.source = source
-        self.at = 0
+        self.at = self._paid = 0
         self.end = len(text)
         self._counted = (0, 1, 0)  # an offset, its line, and the offset at which that line starts
 
@@ -98,8 +99,15 @@ class _Reader:
     def error(self, complaint: str, at: int, *, unfinished: bool = False) -> ReaderError:
         return ReaderError(complaint, self.position(at), unfinished and self.end == len(self.text))
 
+    def pay(self, at: int) -> None:
+        """Charge for the next stretch of text, so that one long token cannot outlast a limit."""
+        self._paid = at + _STRETCH
+        spend(min(self.end - at, _STRETCH) >> 2 if at < self.end else 0)
+
     def peek(self, ahead: int = 0) -> str:
         at = self.at + ahead
+        if at >= self._paid:
+            self.pay(at)
         return self.text[at] if at < self.end else ""
 
     def skip_line(self) -> None:
@@ -108,9 +116,7 @@ class _Reader:
 
     def skip_blanks(self) -> str:
         """Move to the next token and return its first character, or nothing at the end."""
-        text = self.text
-        while self.at < self.end:
-            char = text[self.at]
+        while char := self.peek():
             if char == ";":
                 self.skip_line()
             elif char in " \t\r\n":
@@ -122,7 +128,6 @@ class _Reader:
     def form(self, depth: int, *, in_list: bool = False) -> Any:
         start = self.at
         char = self.text[start]
-        spend(1)
         if depth > MAX_NESTING:
             raise self.error(f"forms are nested more than {MAX_NESTING} deep", start)
         if char in _BRACKETS:
@@ -160,12 +165,10 @@ class _Reader:
         raise self.error(f"unexpected character: '{_spelled(char)}'", start)
 
     def word(self) -> str:
-        text, start = self.text, self.at
-        at = start
-        while at < self.end and (text[at].isalpha() or text[at] in _SYMBOL_REST):
-            at += 1
-        self.at = at
-        return text[start:at]
+        start = self.at
+        while (char := self.peek()).isalpha() or char in _SYMBOL_REST:
+            self.at += 1
+        return self.text[start : self.at]
 
     def collection(self, depth: int) -> Any:
         start = self.at
@@ -215,7 +218,7 @@ class _Reader:
         digits = text.lstrip("-0")[:20] or "0"
         number = -int(digits) if text[0] == "-" else int(digits)
         if not INT_MIN <= number <= INT_MAX:
-            raise self.error(f"invalid integer: {text}", start)
+            raise self.error(f"invalid integer: {text[:_STRETCH]}", start)
         return number
 
     def string(self, start: int, depth: int | None) -> list[Any]:
@@ -226,8 +229,6 @@ class _Reader:
         while (char := self.peek()) != '"':
             if not char:
                 raise self.error("unterminated string", start, unfinished=True)
-            if len(chars) % 1024 == 1023:
-                spend(256)
             if char == "\\" and self.peek(1) == "$" and depth is not None:
                 chars.append("$")
                 self.at += 2
@@ -263,7 +264,7 @@ class _Reader:
             raise self.error(f"a \\{letter} escape needs exactly {width} hex digits", start)
         code = int(digits, 16)
         if code > 0x10FFFF or 0xD800 <= code <= 0xDFFF:
-            raise self.error(f"invalid unicode scalar value \\{letter}{digits}", start)
+            raise self.error(f"invalid unicode scalar value \\{letter}{digits[:16]}", start)
         return chr(code)
 
     def interpolation(self, depth: int) -> Any:
@@ -274,7 +275,8 @@ class _Reader:
             if close >= outer_end:
                 raise self.error("unterminated interpolation in f-string", start, unfinished=True)
             level += {"{": 1, "}": -1}.get(self.text[close], 0)
-        spend((close - start) >> 2)
+            if (close - start) % _STRETCH == 0:
+                spend(_STRETCH >> 2)
         self.at, self.end = start + 2, close
         form = self.form(depth + 1) if self.skip_blanks() else _END
         if form is _END or self.skip_blanks():
@@ -315,7 +317,7 @@ class _Reader:
             return Char(char)
         name = self.word()
         if len(name) > 1 and name not in _NAMED_CHARS:
-            raise self.error(f"unknown character name: {name}", start)
+            raise self.error(f"unknown character name: {name[:_STRETCH]}", start)
         return Char(_NAMED_CHARS.get(name, name))
 
     def raw_string(self) -> str:
@@ -325,8 +327,6 @@ class _Reader:
         while (char := self.peek()) != '"':
             if not char:
                 raise self.error("unterminated string", start, unfinished=True)
-            if len(chars) % 1024 == 1023:
-                spend(256)
             quoted = char == "\\" and self.peek(1) == '"'
             chars.append('"' if quoted else char)
             self.at += 1 + quoted

@@ -33,6 +33,7 @@ _OPERATORS = {
     "+": ast.Add(),
     "-": ast.Sub(),
     "*": ast.Mult(),
+    "/": ast.Div(),
     "%": ast.Mod(),
     "//": ast.FloorDiv(),
 }

@@ -52,7 +52,7 @@ class Site:
     start of a function, or anything else that can fail."""
 
     not_guest_data = True
-    __slots__ = ("callee", "native", "position", "signature", "traced")
+    __slots__ = ("callee", "is_tail", "native", "position", "signature", "traced")
 
     def __init__(
         self,
@@ -62,12 +62,14 @@ class Site:
         native: str | None = None,
         signature: Signature | None = None,
         traced: bool = False,
+        is_tail: bool = False,
     ) -> None:
         self.position = position
         self.callee = callee
         self.native = native
         self.signature = signature
         self.traced = traced
+        self.is_tail = is_tail
 
 
 class Trace:
@@ -97,7 +99,8 @@ class Trace:
             if native:
                 self.calls.append((native, site.position))
             self.position = self.position or site.position
-            entered = own.signature.label if own and own.traced else None
+            replaced = site.is_tail and type(callee) is Lambda
+            entered = own.signature.label if own and own.traced and not replaced else None
             if len(self.calls) >= MAX_TRACE:
                 break
         else:

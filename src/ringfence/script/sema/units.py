@@ -10,12 +10,10 @@ from types import CellType, CodeType
 
 from ringfence.policy.errors import LimitExceeded
 from ringfence.script.runtime.errors import ScriptExit
-from ringfence.script.runtime.native import signature as qualified
 from ringfence.script.sema import operations
-from ringfence.script.sema import syntax as py
 from ringfence.script.sema.analyser import Analyser, NeedsScopes
-from ringfence.script.sema.calls import call
-from ringfence.script.sema.emitter import Emitter
+from ringfence.script.sema.assembly import Assembly, qualified_name
+from ringfence.script.sema.calls import LEAF, call
 from ringfence.script.sema.forms import parameters
 from ringfence.script.sema.later_forms import LATER_FORMS
 from ringfence.script.sema.nodes import Const, Operation, Signature
@@ -31,11 +29,9 @@ if TYPE_CHECKING:
     from ringfence.script.sema.nodes import Function, Lexical, Node
     from ringfence.script.sema.reader import Position, Source
     from ringfence.script.sema.scopes import Module
-    from ringfence.script.sema.syntax import Expr, Statement
 
     Chunk = Callable[[Scope | Module], Any]
 
-_LITERALS = (type(None), bool, int, float)
 _EVALUATIONS_KEPT = 256
 # CPython's compiler cannot be interrupted, so a large unit pays for it beforehand.
 _LARGE = 500
@@ -81,21 +77,22 @@ class Unit:
         unit.data.append(signature.body)
         cell = CellType()
         unit.entry = Lambda(_STUB, unit.globals, signature.name or "", None, (cell,))
-        unit.entry.__qualname__ = _qualified_name(signature)
+        unit.entry.__qualname__ = qualified_name(signature)
         cell.cell_contents = unit.entry
         return unit.entry
 
     def compiled(self) -> Any:
         if self.entry.__code__ is _STUB and (signature := self._signature) is not None:
             function = self._analyse(None, lambda an: an.global_function(signature))
-            self.entry.__code__ = self._assemble(function, is_global=True)
+            code = self.entry.__code__ = self._assemble(function, is_global=True)
+            self.entry.__doc__ = LEAF if code.co_consts[0] == LEAF else None
             if self.expanded:
                 _forget_after_block(self.module, self, self._reset)
         return self.entry
 
     def _reset(self) -> None:
         if self._signature is not None:
-            self.entry.__code__ = _STUB
+            self.entry.__code__, self.entry.__doc__ = _STUB, None
 
     def parameter_names(self, code: CodeType) -> tuple[str, ...]:
         signature = self._signature if code is _STUB else self.sites[code.co_firstlineno].signature
@@ -138,9 +135,9 @@ class Unit:
             self.dynamic, self.expanded = True, False
             analyser = Analyser(self, dynamic=True)
             function = run(analyser)
-        if analyser.size > _LARGE and (meter := self.module.rt.meter) is not None:
+        if (meter := self.module.rt.meter) is not None:
             meter.expect(analyser.size * _SECONDS_PER_FORM)
-            meter.allocate(analyser.size * _BYTES_PER_FORM)
+            meter.allocate(analyser.size * _BYTES_PER_FORM if analyser.size > _LARGE else 0)
         return function
 
     def _assemble(self, function: Function, *, is_global: bool) -> CodeType:
@@ -256,7 +253,8 @@ class Unit:
                 site = closure.__code__.co_firstlineno
                 if site in closures and site not in codes:
                     codes[site] = self._detour(closures[site], closure.__code__.co_freevars)
-                closure.__code__ = codes.get(site, closure.__code__)
+                if site in codes:
+                    closure.__code__, closure.__doc__ = codes[site], None
 
     def _detour(self, function: Function, slots: tuple[str, ...]) -> CodeType:
         module, signature = self.module, function.signature
@@ -274,67 +272,7 @@ class Unit:
                     scope.names[variable.name or ""] = value
             return make(scope)(*args)
 
-        site = self.site(Site(None, signature=signature, traced=False))
-        values = py.tuple_of(map(py.name, slots))
-        body = [py.give(py.call(Assembly(self).constant(run), [values, py.name("args")]))]
-        inner = py.function("detour", [], "args", body, site)
-        (factory,) = _compile([py.function("factory", slots, None, [inner], py.NOWHERE)])
-        return _codes_in(factory)[0]
-
-
-class Assembly:
-    """One run of the emitter and of CPython's compiler."""
-
-    not_guest_data = True
-
-    def __init__(self, unit: Unit) -> None:
-        self.unit = unit
-        self.closures: dict[int, Function] = {}
-        self._functions: list[tuple[str, int, Function]] = []
-        self._constants: dict[int, str] = {}
-
-    def constant(self, value: Any) -> Expr:
-        if type(value) in _LITERALS:
-            return py.literal(value)
-        name = self._constants.get(id(value))
-        if name is None:
-            name = self._constants[id(value)] = f"k{len(self.unit.data)}"
-            self.unit.globals[name] = value
-            self.unit.data.append(value)
-        return py.name(name)
-
-    def add(self, function: Function) -> str:
-        """Have `function` emitted, and give the name of its factory."""
-        signature = function.signature
-        traced = signature is not None and signature.label is not None
-        position = signature.position if signature else self.unit.position
-        site = self.unit.site(Site(position, signature=signature, traced=traced))
-        self._functions.append((f"f{site}", site, function))
-        # One that is inside a block with `inherit` must keep its barrier, and so its code.
-        named = all(variable.name is not None for variable in function.free)
-        if signature is not None and function.parent is not None and named:
-            self.closures[site] = function
-        return f"f{site}"
-
-    def link(self, entry: Function, *, is_global: bool) -> CodeType:
-        """Compile `entry` and all the lambdas in it, and return the code of `entry`."""
-        self.add(entry)
-        factories = []
-        for name, site, function in self._functions:  # it grows as lambdas are met
-            emitter = Emitter(self, function)
-            factories.append(emitter.factory(name, site, is_global=is_global and function is entry))
-        codes = {code.co_name: code for code in _compile(factories)}
-        for name, _, function in self._functions[1:]:
-            (inner,) = _codes_in(codes[name])
-            named = inner.replace(
-                co_name=(function.signature and function.signature.name) or "",
-                co_qualname=_qualified_name(function.signature),
-            )
-            consts = tuple([named if each is inner else each for each in codes[name].co_consts])
-            self.unit.globals[name] = Lambda(
-                codes[name].replace(co_consts=consts), self.unit.globals
-            )
-        return _codes_in(codes[self._functions[0][0]])[0]
+        return Assembly(self).forwarder(run, slots, signature)
 
 
 def _shortcut(body: Node) -> Chunk | None:
@@ -346,21 +284,6 @@ def _shortcut(body: Node) -> Chunk | None:
         if type(name) is Const and type(value) is Const:
             return lambda scope: scope.define(name.value, value.value)
     return None
-
-
-def _compile(definitions: list[Statement]) -> list[CodeType]:
-    return _codes_in(compile(py.module(definitions), FILENAME, "exec", dont_inherit=True))
-
-
-def _codes_in(code: CodeType) -> list[CodeType]:
-    return [each for each in code.co_consts if type(each) is CodeType]
-
-
-def _qualified_name(signature: Signature | None) -> str:
-    if signature is None:
-        return ""
-    least = len(signature.fixed)
-    return qualified(signature.name or "lambda", least, least if signature.rest is None else None)
 
 
 def _macro_signature(macro: Macro) -> Signature:

@@ -58,6 +58,9 @@ class _Interned:
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"a {type(self).__name__} cannot be changed")
 
+    def __sizeof__(self) -> int:
+        return 400  # with its entry in the table, for the memory census
+
     def __reduce__(self) -> tuple[type[Self], tuple[str]]:
         return type(self), (self.name,)
 
@@ -275,4 +278,4 @@ def function_name(function: Any) -> str | None:
     """The name of a native or a lambda; None if it is anonymous."""
     if type(function) is BoundNative:
         return function.native.name  # type: ignore[attr-defined,no-any-return]
-    return function.__name__ or None  # type: ignore[no-any-return]
+    return function.__name__ or None
