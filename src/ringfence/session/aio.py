@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from ringfence.session.background import Background
     from ringfence.session.command import Flag, OnOutput, StrPath
     from ringfence.session.consent import Approver
+    from ringfence.session.drafts.aio import AsyncDraft
+    from ringfence.session.python.hosttools import Tool
+    from ringfence.session.python.interpreter import PythonGuest
     from ringfence.session.result import Result
     from ringfence.session.tools import Tools
 
@@ -110,6 +113,45 @@ class AsyncBackground:
 
     async def __aexit__(self, *_: object) -> None:
         await self.stop()
+
+
+class AsyncPythonGuest:
+    """`PythonGuest`, to await. Async tools run on the caller's loop."""
+
+    def __init__(self, guest: PythonGuest) -> None:
+        self._guest = guest
+
+    @property
+    def stdout(self) -> str:
+        return self._guest.stdout
+
+    @property
+    def stderr(self) -> str:
+        return self._guest.stderr
+
+    async def eval(
+        self,
+        code: str,
+        inputs: Mapping[str, object] | None = None,
+        timeout: float | None = None,
+        *,
+        or_repr: bool = False,
+        cancel: Flag | None = None,
+    ) -> Any:
+        guest, flag = self._guest, _Cancellation(cancel)
+        guest._tools.loop = asyncio.get_running_loop()
+        return await in_thread(
+            lambda: guest.eval(code, inputs, timeout, or_repr=or_repr, cancel=flag), flag.set
+        )
+
+    async def close(self) -> None:
+        await in_thread(self._guest.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
 
 class AsyncTools:
@@ -264,8 +306,16 @@ class AsyncSession(AsyncTools):
     def approval(self) -> str:
         return self._tools.approval
 
+    def python(self, tools: Mapping[str, Tool] | None = None) -> AsyncPythonGuest:
+        return AsyncPythonGuest(self._tools.python(tools))
+
     def override(self, **changes: object) -> None:
         self._tools.override(**changes)
+
+    def draft(self) -> AsyncDraft:
+        from ringfence.session.drafts.aio import AsyncDraft
+
+        return AsyncDraft(self._tools)
 
     async def close(self) -> None:
         await in_thread(self._tools.close)

@@ -9,11 +9,15 @@ from ringfence.session.tools import Tools
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from typing import Self
 
     from ringfence.policy.sandbox import Sandbox
     from ringfence.session.command import StrPath
     from ringfence.session.consent import Approver
+    from ringfence.session.drafts.draft import Draft
+    from ringfence.session.python.hosttools import Tool
+    from ringfence.session.python.interpreter import PythonGuest
 
 
 class Session(Tools):
@@ -65,6 +69,15 @@ class Session(Tools):
         """The approval policy now in force."""
         return self._engine.configuration.current().approval
 
+    def python(self, tools: Mapping[str, Tool] | None = None) -> PythonGuest:
+        """A confined Python interpreter that keeps its variables, and may call `tools` by name.
+
+        A tool is a function, sync or async, or a pair of one and the `Caps` that it needs.
+        """
+        from ringfence.session.python.interpreter import PythonGuest
+
+        return PythonGuest(self._engine, tools)
+
     def override(self, **changes: object) -> None:
         """Change settings for the rest of the session.
 
@@ -72,6 +85,12 @@ class Session(Tools):
         change to the sandbox also withdraws what was approved for the session.
         """
         self._engine.configuration.override(changes)
+
+    def draft(self) -> Draft:
+        """The same tools on a copy-on-write view of the workspace, to apply or to discard."""
+        from ringfence.session.drafts.draft import Draft
+
+        return Draft(self._engine)
 
     def close(self) -> None:
         """End every command, and release everything."""

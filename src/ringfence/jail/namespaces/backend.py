@@ -73,12 +73,26 @@ class NamespacesBackend:
             if jail:
                 self._jails.pop(sockets).close()
             jail = self._jails[sockets] = _Jail(Helper(self._abi, sockets), self._lock)
+        for other in self._jails.values() if job.overlays else ():
+            if other is not jail:  # two overlays on one upper folder would disagree
+                other.release(job.overlays)
         return jail
 
     def _discard(self, jail: _Jail) -> None:
         with self._lock:
             for key in [key for key, each in self._jails.items() if each is jail]:
                 self._jails.pop(key).close()
+
+    def view(self, overlays: tuple[Overlay, ...], make_job: Callable[[], Job]) -> int:
+        """A new descriptor of `/` with `overlays` in place. `make_job` gives a job with them."""
+        try:
+            with self._lock:
+                holders = [each for each in self._jails.values() if overlays in each.overlays]
+                jail = holders[0] if holders else self._jail(make_job())
+                return os.dup(jail.mounted(overlays)[1])
+        except OSError as error:
+            reason = visible(describe(error))
+            raise SandboxUnavailable(f"the view could not be mounted ({reason})") from None
 
     def release(self, overlays: tuple[Overlay, ...]) -> None:
         """Unmount `overlays`, once the commands that use them have ended."""
@@ -100,7 +114,7 @@ class _Jail:
         self._lock = lock  # held by whoever calls our methods
         self._network: Network | None = None
         self._templates: dict[tuple[object, ...], Template] = {}
-        self._overlays: dict[tuple[Overlay, ...], list[int]] = {}
+        self.overlays: dict[tuple[Overlay, ...], list[int]] = {}
         self._built = 0
 
     def cell(self, job: Job) -> _Cell:
@@ -154,24 +168,27 @@ class _Jail:
             plan = job.plan
             if is_private and os.path.lexists("/etc/resolv.conf"):
                 plan = with_file(plan, "/etc/resolv.conf", RESOLV_CONF)
-            if job.overlays and job.overlays not in self._overlays:
-                self._overlays[job.overlays] = mount_overlays(self.helper, job.overlays)
-            base = self._overlays[job.overlays][0] if job.overlays else None
+            base = self.mounted(job.overlays)[0] if job.overlays else None
             self._built += 1
             template = Template(self.helper, self._built, plan, base)
         self._templates[key] = template  # now the most recently used
         return template
 
+    def mounted(self, overlays: tuple[Overlay, ...]) -> list[int]:
+        if overlays not in self.overlays:
+            self.overlays[overlays] = mount_overlays(self.helper, overlays)
+        return self.overlays[overlays]
+
     def release(self, overlays: tuple[Overlay, ...]) -> None:
         for key in [key for key in self._templates if key[0] == overlays]:
             self._templates.pop(key).close()
-        close_all(self._overlays.pop(overlays, []))
+        close_all(self.overlays.pop(overlays, []))
 
     def close(self) -> None:
         self.helper.close()
         for template in self._templates.values():
             template.close()
-        for fds in self._overlays.values():
+        for fds in self.overlays.values():
             close_all(fds)
         if self._network:
             self._network.close()

@@ -192,4 +192,9 @@ def _has_hung_up(wire: Wire) -> bool:
 
 def mount_overlays(helper: Helper, overlays: tuple[Overlay, ...]) -> list[int]:
     """A mount namespace in which `overlays` are in place, and its `/`."""
-    return helper.call("overlays", [tuple(map(os.fsencode, each)) for each in overlays])
+    layers = []
+    for folder, upper, work in overlays:
+        if work:  # an earlier mount may still be letting go of its own
+            os.mkdir(work := os.path.join(work, os.urandom(4).hex()))
+        layers.append(tuple(map(os.fsencode, (folder, upper, work))))
+    return helper.call("overlays", layers)
