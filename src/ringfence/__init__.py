@@ -28,8 +28,15 @@ if TYPE_CHECKING:
     from ringfence.script.sema.values import Keyword as Keyword
     from ringfence.script.sema.values import Symbol as Symbol
     from ringfence.session.aio import AsyncBackground as AsyncBackground
+    from ringfence.session.aio import AsyncPythonGuest as AsyncPythonGuest
     from ringfence.session.aio import AsyncSession as AsyncSession
     from ringfence.session.background import Background as Background
+    from ringfence.session.drafts.aio import AsyncDraft as AsyncDraft
+    from ringfence.session.drafts.draft import Draft as Draft
+    from ringfence.session.drafts.patch import Change as Change
+    from ringfence.session.drafts.patch import DraftConflict as DraftConflict
+    from ringfence.session.python.decorator import sandboxed as sandboxed
+    from ringfence.session.python.interpreter import PythonGuest as PythonGuest
     from ringfence.session.request import Answer as Answer
     from ringfence.session.request import Request as Request
     from ringfence.session.result import Result as Result
@@ -38,10 +45,15 @@ if TYPE_CHECKING:
 _HOMES = {
     "Answer": "session.request",
     "AsyncBackground": "session.aio",
+    "AsyncDraft": "session.drafts.aio",
+    "AsyncPythonGuest": "session.aio",
     "AsyncSession": "session.aio",
     "Background": "session.background",
     "Caps": "policy.caps",
+    "Change": "session.drafts.patch",
     "Denial": "policy.denial",
+    "Draft": "session.drafts.draft",
+    "DraftConflict": "session.drafts.patch",
     "EditError": "files.errors",
     "FileError": "files.errors",
     "HostProxy": "policy.proxy",
@@ -51,6 +63,7 @@ _HOMES = {
     "LimitExceeded": "policy.errors",
     "Limits": "policy.limits",
     "PermissionDenied": "policy.errors",
+    "PythonGuest": "session.python.interpreter",
     "Request": "session.request",
     "Result": "session.result",
     "RingfenceError": "policy.errors",
@@ -63,6 +76,7 @@ _HOMES = {
     "SettingsError": "policy.errors",
     "Symbol": "script.sema.values",
     "UsageError": "policy.errors",
+    "sandboxed": "session.python.decorator",
 }
 
 __all__ = sorted(_HOMES)  # noqa: PLE0605

@@ -121,6 +121,17 @@ def zexus():
     return lambda data: compile_text(text(data), None, ()), BadSource
 
 
+@target(
+    b"t\3\0\0\0u\1\0\0\0ad\2\0\0\0i\1\0\0\0\1s\1\0\0\0Nf\0\0\0\0\0\0\0\0",
+    b"W\4\0\0\0" + b"i\1\0\0\0\1" * 3 + b"P\1\0\0\0i\1\0\0\0\0",
+    b"c\2\0\0\0Tm\1\0\0\0u\1\0\0\0\x31",
+)
+def guest_data():
+    from ringfence.session.python.codec import NotData, decode
+
+    return decode, NotData
+
+
 def fuzz(name, seconds):
     import atheris
 

@@ -17,6 +17,8 @@ NUMBERS: dict[str, tuple[int | None, ...]] = {
     "socket": (41, 359, 198, 281),
     "socketcall": (None, 102, None, None),
     "seccomp": (317, 354, 277, 383),
+    "execve": (59, 11, 221, 11),
+    "execveat": (322, 358, 281, 387),
     "add_key": (248, 286, 217, 309),
     "request_key": (249, 287, 218, 310),
     "keyctl": (250, 288, 219, 311),
@@ -137,6 +139,16 @@ def _section(convention: int) -> bytes:
             allow,
         ]
     )
+
+
+def without_programs() -> bytes:
+    """A further filter, under which no program can be started."""
+
+    def section(convention: int) -> bytes:
+        calls = (when(number(n, convention), refuse(errno.EPERM)) for n in ("execve", "execveat"))
+        return load(NUMBER) + b"".join(calls) + verdict(ALLOW)
+
+    return load(CONVENTION) + b"".join(when(c, section(c)) for c in conventions()) + verdict(KILL)
 
 
 def install(instructions: bytes, *, listen: bool = False) -> int:

@@ -11,7 +11,7 @@ import os
 import select
 import termios
 
-from ringfence.jail import spawn
+from ringfence.jail import spawn, warm
 from ringfence.jail.wire import Wire, close_all
 
 TYPE_CHECKING = False
@@ -64,7 +64,8 @@ def _start(host: Wire, helper: Wire | None) -> int:
         host.reply("tracing", fds=[listener])
         os.close(listener)
     env = dict(entry.split(b"=", 1) for entry in variables.split(b"\0") if entry)
-    pid = spawn.spawn(argv, env, cwd, [None if slot is None else fds[slot] for slot in slots])
+    start = warm.spawn if helper and warm.is_command(argv) else spawn.spawn
+    pid = start(argv, env, cwd, [None if slot is None else fds[slot] for slot in slots])
     if terminal is not None and pid > 0:
         spawn.bring_to_front(fds[terminal], pid)
     close_all(fds)

@@ -45,6 +45,10 @@ class Configuration:
                 self._cached = loaded, loaded.replace(sandbox=sandbox)
             return self._cached[1]
 
+    def without_grants(self) -> Sandbox:
+        with self._lock:
+            return self._given or self._loader.current().sandbox
+
     def override(self, changes: Mapping[str, object]) -> None:
         values = from_keywords(changes)
         with self._lock:

@@ -142,6 +142,7 @@ class Run:
         self._cancelled = False
         self._owner = os.getpid()
         self._ending: Ending | None = None
+        self._reported: set[Denial] = set()
         self._diagnosis: Diagnosis | None = None
         bounds = [each for each in (command.timeout, sandbox.limits.timeout) if each]
         self._timeout = min(bounds, default=None)
@@ -196,6 +197,18 @@ class Run:
             return self._result(self._ending)
         finally:
             self.release()
+
+    def news(self, failure: str = "") -> list[Denial]:
+        """For a command that goes on: its denials since the last call, and any in `failure`."""
+        denials = (*self.cell.denials(), *self._planted())
+        fresh = tuple(each for each in denials if each not in self._reported)
+        self._reported.update(fresh)
+        if not (failure and self._diagnosis):
+            return list(fresh)
+        again = (d for d in denials if d not in fresh and d.target.partition(":")[0] in failure)
+        text = failure.encode(errors="replace")
+        result = Result(1, b"", text, denials=(*fresh, *again), _output=text)
+        return list(self._diagnosis.complete(result).denials)
 
     def release(self) -> None:
         self._watchdog.stop()

@@ -1,0 +1,1 @@
+"""Python guests: real CPython inside the jail, from which only data comes out."""

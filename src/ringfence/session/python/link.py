@@ -1,0 +1,176 @@
+"""One guest process, and the host's end of its channel. Nothing that it sends is trusted."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import socket
+import threading
+import time
+from typing import TYPE_CHECKING
+
+from ringfence.jail import warm
+from ringfence.session.command import Command
+from ringfence.session.output import Output
+from ringfence.session.python.codec import MAX_BYTES, NotData
+from ringfence.session.python.installation import needed_paths
+from ringfence.session.streams import Streams
+
+if TYPE_CHECKING:
+    from ringfence.jail.backend import Cell
+    from ringfence.policy.sandbox import Sandbox
+    from ringfence.session.command import Flag
+    from ringfence.session.result import Result
+    from ringfence.session.runner import Runner
+
+_CHUNK = 1 << 18
+_TICK = 0.02
+_FRAMING = 1 << 24  # the tags and sizes around the most data that a message may hold
+
+
+class Ended(Exception):
+    """The guest has gone, or has closed its channel."""
+
+
+class Overdue(Exception):
+    """The deadline has passed, or the call was cancelled."""
+
+
+class _Descriptors(Streams):
+    """Hands the guest its descriptors, and leaves the reading to whoever calls `eval`."""
+
+    def __init__(self, fds: list[int]) -> None:
+        super().__init__()
+        self._fds = fds
+
+    def connect(self, cell: Cell) -> tuple[list[int | None], int | None]:
+        return [None, *self._fds], None
+
+
+class Link:
+    """`outputs` are the guest's stdout and stderr, since they were last replaced."""
+
+    def __init__(self, runner: Runner, sandbox: Sandbox, backend: str | None) -> None:
+        self.outputs = [Output(sandbox.limits.output), Output(sandbox.limits.output)]
+        self._incoming, self._outgoing = bytearray(), memoryview(b"")
+        self._outcome: Result | BaseException | None = None
+        self._fds: list[int] = []
+        theirs: list[int] = []
+        try:
+            for make in (os.pipe, os.pipe, lambda: [end.detach() for end in socket.socketpair()]):
+                ours, other = make()
+                self._fds.append(ours)
+                theirs.append(other)
+                os.set_blocking(ours, False)
+                os.set_blocking(other, True)
+            argv = warm.command("ringfence.session.python.guest")
+            # The policy's timeout is for each eval, not for the guest's whole life.
+            lasting = sandbox.replace(limits=sandbox.limits.replace(timeout=None))
+            command = Command(argv, needs=needed_paths())
+            self.run = runner.start(command, lasting, _Descriptors(theirs), backend)
+        except BaseException:
+            self._close_descriptors()
+            raise
+        finally:
+            for fd in theirs:
+                os.close(fd)
+        self._channel = self._fds[2]
+        self._poll = select.poll()
+        for fd in self._fds:
+            self._poll.register(fd, select.POLLIN)
+        # Limits and protected paths need watching between evals too: the guest may have threads.
+        self._watcher = threading.Thread(target=self._watch, name="ringfence-guest", daemon=True)
+        self._watcher.start()
+
+    def _watch(self) -> None:
+        try:
+            self._outcome = self.run.finish()
+        except BaseException as error:
+            self._outcome = error
+
+    def send(self, body: bytes) -> None:
+        self._outgoing = memoryview(bytes(self._outgoing) + len(body).to_bytes(4, "little") + body)
+        self._write()
+
+    def receive(self, deadline: float, cancel: Flag | None = None) -> bytes:
+        """The next message. Raises `Ended`, `Overdue` or `NotData`."""
+        while (message := self._message()) is None:
+            left = deadline - time.monotonic()
+            if left <= 0 or (cancel and cancel.is_set()):
+                raise Overdue
+            for fd, events in self._poll.poll(min(left, _TICK) * 1000):
+                if fd != self._channel:
+                    self._read_output(fd)
+                elif events == select.POLLOUT:
+                    self._write()
+                else:
+                    self._read_channel()
+        return message
+
+    def _message(self) -> bytes | None:
+        if len(self._incoming) < 4:
+            return None
+        end = 4 + int.from_bytes(self._incoming[:4], "little")
+        if end > MAX_BYTES + _FRAMING or self._outgoing:
+            raise NotData("a message that is too large, or out of turn")
+        if len(self._incoming) < end:
+            return None
+        if len(self._incoming) > end:
+            raise NotData("more than one message")
+        message, self._incoming = bytes(memoryview(self._incoming)[4:]), bytearray()
+        return message
+
+    def _write(self) -> None:
+        try:
+            self._outgoing = self._outgoing[os.write(self._channel, self._outgoing) :]
+        except BlockingIOError:
+            pass
+        except ConnectionError:  # the next `receive` finds it gone
+            self._outgoing = memoryview(b"")
+        self._poll.modify(self._channel, select.POLLIN | (select.POLLOUT if self._outgoing else 0))
+
+    def _read_channel(self) -> None:
+        try:
+            data = os.read(self._channel, _CHUNK)
+        except ConnectionError:
+            data = b""
+        if not data:
+            raise Ended
+        self._incoming += data
+
+    def _read_output(self, fd: int) -> bool:
+        try:
+            data = os.read(fd, _CHUNK)
+        except BlockingIOError:
+            return False
+        if data:
+            self.outputs[self._fds.index(fd)].add(data)
+        else:
+            with contextlib.suppress(KeyError):
+                self._poll.unregister(fd)
+        return bool(data)
+
+    def drain(self) -> None:
+        """Take what has been printed so far. A guest that goes on printing cannot keep us here."""
+        for fd in self._fds[:2]:
+            for _ in range(8):
+                if not self._read_output(fd):
+                    break
+
+    def close(self, patience: float = 0) -> Result:
+        """End the guest, if it has not ended within `patience` seconds, and say how it ended."""
+        if patience:
+            self._watcher.join(patience)
+        self.run.cancel()
+        self._watcher.join()
+        self.drain()
+        self._close_descriptors()
+        if isinstance(self._outcome, BaseException):
+            raise self._outcome
+        assert self._outcome is not None
+        return self._outcome
+
+    def _close_descriptors(self) -> None:
+        while self._fds:
+            os.close(self._fds.pop())

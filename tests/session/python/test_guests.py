@@ -1,0 +1,294 @@
+"""Python guests: values, tools, errors, limits, and what a hostile guest can and cannot do."""
+
+import asyncio
+import datetime
+import json
+import math
+import os
+import time
+import xml.dom.minidom
+from collections import Counter
+from decimal import Decimal
+from random import random
+
+import pytest
+
+from ringfence import (
+    AsyncSession,
+    Caps,
+    HostProxy,
+    LimitExceeded,
+    Limits,
+    Sandbox,
+    ScriptError,
+    UsageError,
+    sandboxed,
+)
+from tests.support import is_held
+
+pytestmark = pytest.mark.kernel
+
+SECRET = "in the host's memory only"
+SCALE = 10
+
+
+@pytest.fixture
+def py(session):
+    with session.python() as guest:
+        yield guest
+
+
+def test_values_variables_and_output(py):
+    assert py.eval("import os\ny = x + 1\nprint('a')\nos.system('echo b >&2')\ny", {"x": 1}) == 2
+    assert (py.stdout, py.stderr) == ("a\n", "b\n")
+    assert py.eval("def f(): return y * 2") is None
+    assert (py.eval("f()"), py.stdout) == (4, "")
+
+
+def test_every_kind_of_data_crosses_both_ways(py):
+    zone = datetime.timezone(datetime.timedelta(hours=2))
+    dates = [datetime.date(2020, 1, 2), datetime.datetime(2020, 1, 2, 3, tzinfo=zone)]
+    value = [None, True, -(10**5000), 1.5, 2j, Decimal("1.10"), "é\ud800", b"\0", (1,), {2}, dates]
+    value += [{(1, 2): frozenset([3])}, datetime.time(4), datetime.timedelta(5), "x" * (5 << 20)]
+    back = py.eval("value", {"value": value})
+    assert back == value and list(map(type, back)) == list(map(type, value))
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("open", "builtin_function_or_method cannot cross"),
+        ("a = []; a.append(a); a", "contains itself"),
+        ("b'x' * (65 << 20)", "over 64 MiB"),
+    ],
+)
+def test_anything_else_is_a_clear_error(py, code, message):
+    py.eval("kept = 1")
+    with pytest.raises(ScriptError, match=message):
+        py.eval(code)
+    assert py.eval("kept") == 1
+    assert py.eval("range(3)", or_repr=True) == "range(0, 3)"
+    with pytest.raises(UsageError, match="HostProxy"):
+        py.eval("x", {"x": object()})
+
+
+def test_an_exception_has_the_guests_traceback(py):
+    py.eval("def f():\n    return 1 / 0")
+    with pytest.raises(ScriptError, match="ZeroDivisionError: division by zero") as caught:
+        py.eval("print('before')\nf()")
+    assert "return 1 / 0" in caught.value.traceback and "guest.py" not in caught.value.traceback
+    assert (caught.value.line, py.stdout) == (2, "before\n")
+    for code, message in (("1 +", "SyntaxError"), ("input()", "EOF"), ("exit(3)", "SystemExit: 3")):
+        with pytest.raises(ScriptError, match=message):
+            py.eval(code)
+
+
+def test_a_denial_comes_with_the_exception(py, open_session, outside):
+    code = f"open('{outside}/a.txt', 'w').close()"
+    with pytest.raises(ScriptError) as caught:
+        py.eval(code)
+    assert [denial.target for denial in caught.value.denials] == [f"{outside}/a.txt"]
+    open_session(allow_write=[outside]).python().eval(code)
+    for _ in range(2):
+        with pytest.raises(ScriptError) as caught:
+            py.eval("import socket; socket.gethostbyname('a.test')")
+        assert [denial.target for denial in caught.value.denials] == ["a.test"]
+
+
+def test_installed_packages_import_with_no_capabilities(open_session, workspace):
+    pytest.importorskip("numpy")
+    py = open_session(denied=Caps.ALL).python()
+    assert py.eval("import numpy; numpy.arange(4).sum().item()") == 6
+    for code in (f"open('{workspace}/README').read()", "__import__('subprocess').run('true').args"):
+        with pytest.raises(ScriptError, match=r"FileNotFoundError|PermissionError"):
+            py.eval(code)
+        assert open_session().python().eval(code)
+
+
+def test_workspace_modules_and_multiprocessing(py, workspace):
+    (workspace / "mine.py").write_text("def double(x): return 2 * x")
+    code = "import mine, multiprocessing\nwith multiprocessing.Pool(2) as p: r = p.map(mine.double, [1])\nr"  # noqa: E501
+    assert py.eval(code) == [2]
+
+
+def test_a_guest_has_nothing_of_the_hosts(session, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", SECRET)
+    py = session.python()
+    assert py.eval(
+        "import os; os.environ.get('MY_TOKEN'), sorted(os.listdir('/proc/self/fd'))"
+    ) == (
+        None,
+        ["0", "1", "2", "3", "4"],
+    )
+    assert py.eval("import sys; 'pytest' in sys.modules") is False
+    with pytest.raises(ScriptError, match="PermissionError"):
+        py.eval("open('/proc/1/mem', 'rb')")
+
+
+def test_tools(open_session):
+    async def later(x):
+        await asyncio.sleep(0)
+        return x + 1
+
+    tools = {"lookup": {1: "one"}.__getitem__, "later": later, "fetch": (str.upper, Caps.NETWORK)}
+    py = open_session().python(tools)
+    assert py.eval("lookup(1), later(x=1), fetch('a')") == ("one", 2, "A")
+    assert py.eval("try: lookup('b')\nexcept KeyError as e: r = e.args\nr") == ("b",)
+    threads = "from concurrent.futures import *; list(ThreadPoolExecutor(4).map(later, range(9)))"
+    assert py.eval(threads) == list(range(1, 10))
+    with pytest.raises(ScriptError, match="fetch requires 'network' capability") as caught:
+        open_session(denied=Caps.NETWORK).python(tools).eval("fetch('a')")
+    assert caught.value.denials[0].kind == "capability"
+
+
+def test_proxies(session):
+    items = []
+    proxy = HostProxy(items, ["append"])
+    py = session.python({"leak": lambda: object()})
+    assert py.eval("add = items.append; add(1); items", {"items": proxy}) is proxy
+    for code, message in (("items.clear()", "did not list"), ("leak()", "cannot cross")):
+        with pytest.raises(ScriptError, match=message):
+            py.eval(code)
+    proxy.revoke()
+    with pytest.raises(ScriptError, match="revoked"):
+        py.eval("add(2)")
+    assert items == [1]
+
+
+def test_a_deadline_interrupts_python_and_keeps_the_variables(py, monkeypatch):
+    monkeypatch.setattr("ringfence.session.python.interpreter._GRACE", 30)
+    py.eval("kept = 1")
+    with pytest.raises(LimitExceeded, match="variables were kept"):
+        py.eval("import time; time.sleep(60)", timeout=0.5)
+    assert py.eval("kept") == 1
+
+
+def test_a_deadline_holds_in_c_code(py):
+    py.eval("kept = 1")
+    with pytest.raises(LimitExceeded, match="state was lost"):
+        py.eval("sum(range(10**10))", timeout=0.3)
+    assert py.eval("'kept' in dir()") is False
+
+
+def test_the_policys_timeout_is_for_each_eval(open_session):
+    py = open_session(limits=Limits(timeout=2)).python()
+    py.eval("kept = 1")
+    time.sleep(2.1)
+    assert py.eval("kept") == 1
+
+
+def test_the_memory_limit(open_session):
+    py = open_session(limits=Limits(memory=100 << 20)).python()
+    with pytest.raises(LimitExceeded, match=r"memory.*state was lost"):
+        py.eval("import time; x = b'x' * (400 << 20); time.sleep(20)")
+    assert py.eval("len(b'x' * (10 << 20))") == 10 << 20
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "os.write(3, b'garbage' * 99)",
+        "os.write(3, b'\\1\\0\\0\\0N')",
+        "import pickle; d = pickle.dumps(print); os.write(3, len(d).to_bytes(4, 'little') + d)",
+        "os.close(3)",
+        "os._exit(7)",
+        "os.kill(os.getpid(), 9)",
+    ],
+)
+def test_a_guest_that_misbehaves_harms_only_itself(py, code):
+    with pytest.raises(ScriptError, match="state was lost"):
+        py.eval(f"import os, time; {code}; time.sleep(20)")
+    assert py.eval("1") == 1
+
+
+def test_a_changed_policy_ends_the_guest(py, session):
+    py.eval("open('a', 'w').close()")
+    session.override(filesystem="read-only")
+    for message in ("policy has changed", "Read-only"):
+        with pytest.raises(ScriptError, match=message):
+            py.eval("open('a', 'w').close()")
+
+
+def test_closing_the_session_ends_the_guest(py, session, workspace):
+    py.eval("import fcntl; f = open('lock', 'w'); fcntl.flock(f, fcntl.LOCK_EX)")
+    assert is_held(workspace / "lock")
+    session.close()
+    assert not is_held(workspace / "lock")
+
+
+def test_async_guest(workspace):
+    async def main():
+        async def same_loop():
+            return asyncio.get_running_loop() is loop
+
+        loop, up = asyncio.get_running_loop(), asyncio.Event()
+        tools = {"same_loop": same_loop, "up": lambda: loop.call_soon_threadsafe(up.set) and None}
+        async with AsyncSession(workspace) as session, session.python(tools) as py:
+            assert await py.eval("same_loop()") is True
+            task = asyncio.create_task(py.eval("import time; up(); time.sleep(60)"))
+            await up.wait()
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+            assert await py.eval("2") == 2
+
+    asyncio.run(main())
+
+
+def helper(n):
+    return 1 if n < 2 else n * helper(n - 1)
+
+
+@pytest.fixture
+def decorated(workspace, monkeypatch):
+    from ringfence.session.python import decorator
+
+    monkeypatch.chdir(workspace)
+    yield
+    while decorator._sessions:
+        decorator._sessions.popitem()[1].close()
+
+
+@pytest.mark.usefixtures("decorated")
+class TestSandboxed:
+    def test_a_function_takes_along_what_it_names(self, capsys):
+        offset = 1
+
+        @sandboxed
+        def work(n, *, key="k"):
+            print("working")
+            parsed = xml.dom.minidom.parseString("<a/>").firstChild.tagName
+            text = json.dumps({key: helper(n) * SCALE + offset, parsed: math.floor(random())})
+            return text, Counter("aa"), "SECRET" in globals()
+
+        assert work(3) == ('{"k": 61, "a": 0}', {"a": 2}, False)
+        assert capsys.readouterr().out == "working\n"
+
+    def test_each_call_is_fresh(self):
+        @sandboxed()
+        def count():
+            os.calls = getattr(os, "calls", 0) + 1
+            return os.calls, os.getpid()
+
+        assert count() == count() == (1, 2)
+
+    def test_it_has_no_capabilities_unless_given(self, workspace):
+        def copy(path):
+            with open(path) as source, open(f"{path}.copy", "w") as target:
+                return target.write(source.read())
+
+        with pytest.raises(ScriptError, match="FileNotFoundError"):
+            sandboxed(copy)(f"{workspace}/README")
+        assert sandboxed(Sandbox())(copy)(f"{workspace}/README") == 6
+
+    def test_recursion_and_coroutines(self):
+        @sandboxed
+        async def down(n):
+            return n and await down(n - 1)
+
+        assert asyncio.run(down(3)) == 0
+
+    def test_what_cannot_be_sent_is_named(self):
+        thing = object()
+        with pytest.raises(UsageError, match="uses thing"):
+            sandboxed(lambda: thing)()
