@@ -9,6 +9,7 @@ from ringfence.files.survey import Surveyor
 from ringfence.policy.errors import UsageError
 from ringfence.session.audit import AuditLog
 from ringfence.session.consent import Consent
+from ringfence.session.drafts import recover
 from ringfence.session.runner import Runner
 
 TYPE_CHECKING = False
@@ -36,6 +37,7 @@ class Engine:
         self.consent = Consent(approver, configuration, self.audit)
         self.runner = Runner(Surveyor(workspace))
         self.cleanups: list[Callable[[], object]] = []
+        self._standing = (*workspace.notices, *recover())
         self._said: set[str] = set()
         self._lock = _thread.allocate_lock()
         atexit.register(self.close)
@@ -47,9 +49,9 @@ class Engine:
         return self.configuration.current()
 
     def unsaid(self, notices: Iterable[str]) -> tuple[str, ...]:
-        """Of the workspace's notices and `notices`, those that have not been shown yet."""
+        """Of the session's own notices and `notices`, those that have not been shown yet."""
         with self._lock:
-            every = dict.fromkeys((*self.workspace.notices, *notices))
+            every = dict.fromkeys((*self._standing, *notices))
             new = tuple([each for each in every if each not in self._said])
             self._said.update(new)
         return new

@@ -186,14 +186,19 @@ def _proc_atime() -> int:
 
 
 def add_overlays(overlays: Sequence[tuple[bytes, bytes, bytes]]) -> None:
-    """Replace each folder by a copy-on-write view of it."""
+    """Replace each folder by a copy-on-write view of it, or with no work folder, by its copy."""
     for folder, upper, work in overlays:
+        if not work:
+            mounts.attach(mounts.clone(upper, INERT), folder)
+            continue
         # Descriptors stand in for the paths, in which `:` and `,` would have a meaning.
         fds = [mounts.locate(path) for path in (folder, upper, work)]
         try:
             lowerdir, upperdir, workdir = (f"/proc/self/fd/{fd}" for fd in fds)
             layers = {"lowerdir": lowerdir, "upperdir": upperdir, "workdir": workdir}
-            mounts.attach(mounts.create("overlay", INERT, None, userxattr=None, **layers), folder)
+            # Without `volatile`, unmounting would wait for the whole disk to be written out.
+            tree = mounts.create("overlay", INERT, None, userxattr=None, volatile=None, **layers)
+            mounts.attach(tree, folder)
         finally:
             for fd in fds:
                 os.close(fd)
