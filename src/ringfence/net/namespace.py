@@ -107,7 +107,8 @@ def _ask_kernel(open_sockets: OpenSockets, request: int, body: bytes) -> None:
     kind = (int(socket.AF_NETLINK), int(socket.SOCK_RAW), socket.NETLINK_ROUTE)
     with open_inside(open_sockets, kind)[0] as netlink:
         netlink.settimeout(5)
-        netlink.send(header + body)
+        # Given an address, the kernel asks for our capabilities alone, not the socket's maker's.
+        netlink.sendto(header + body, (0, 0))
         (code,) = struct.unpack_from("=i", netlink.recv(4096), 16)
     if code:
         raise OSError(-code, os.strerror(-code))
