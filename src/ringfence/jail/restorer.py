@@ -149,7 +149,8 @@ class Restorer:
 
     def _restore(self, folder: int, path: str, copy: _Copy | None, thorough: bool) -> _Copy | None:
         """Make the entry `path` of `folder` equal to `copy`, and return what it should be now."""
-        if any(hold.survey.command_rules.can_write(path) for hold in self._holds):
+        every = (hold.survey.command_rules for hold in self._holds)
+        if any(rules.can_write(path) and path not in rules.guard_links for rules in every):
             return self._copy_whole(folder, path)  # a running command has been granted it
         name = os.path.basename(path)
         info = _stat(folder, name)

@@ -70,6 +70,7 @@ class WrappedBackend(TransientBackend):
                 what = f"let commands write {program}, which it runs outside the sandbox"
                 raise cannot(self.name, what, "Drop that grant")
         tenant = interpreter.command("ringfence.jail.wrapped.tenant")
+        tenant[0] = os.path.realpath(tenant[0])  # srt cannot show a symlink in a hidden folder
         cell = _Cell(self.name, self.wrap(job, tenant), job)
 
         def set_up() -> None:

@@ -1,0 +1,70 @@
+"""`ringfence doctor`, and the manual's copy of its table."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+import ringfence as package
+from ringfence.jail import checkup, guarantees
+from ringfence.settings.keys import BACKENDS
+from tests.support import ringfence
+
+
+@pytest.fixture(autouse=True)
+def _no_other_programs(workspace, monkeypatch):
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable))
+    monkeypatch.chdir(workspace)
+
+
+@pytest.mark.kernel
+def test_the_report():
+    done = ringfence("doctor")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("Commands run in the namespaces back end")
+    for text in (*guarantees.GUARANTEES.values(), "bwrap is not installed", "\nlimits "):
+        assert text in done.stdout
+
+
+def test_each_missing_piece_has_its_fix():
+    done = ringfence("doctor", "--json", "--backend", "bubblewrap")
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["ok"], report["backend"]) == (1, False, None)
+    assert report["backends"]["bubblewrap"]["fix"].endswith(" bubblewrap")
+    assert "npm install -g @anthropic-ai/sandbox-runtime" in report["backends"]["srt"]["fix"]
+    assert "protected" in report["backends"]["landlock"]["gaps"]
+
+
+def test_an_installation_that_commands_can_change_is_reported():
+    folder = Path(package.__file__).parent.resolve()
+    report = json.loads(ringfence("doctor", "--json", "--allow-write", folder).stdout)
+    assert any(f"ringfence is at {folder}" in each["text"] for each in report["remarks"])
+    if not folder.is_relative_to("/tmp"):
+        assert "ringfence is at" not in ringfence("doctor").stdout
+
+
+def test_an_older_kernel_is_explained(monkeypatch):
+    monkeypatch.setenv("RINGFENCE_MAX_LANDLOCK", "2")
+    assert "fix: Use a kernel with Landlock version 9" in ringfence("doctor").stdout
+
+
+def test_the_fix_on_ubuntu_names_the_program(monkeypatch):
+    switches = {"kernel.apparmor_restrict_unprivileged_userns": "1"}
+    monkeypatch.setattr(checkup, "_switch", switches.get)
+    assert '"/usr/bin/bwrap" flags=(unconfined) { userns, }' in checkup._fix("bubblewrap", "failed")
+    assert os.path.realpath(sys.executable) in checkup._fix("namespaces", "failed")
+
+
+def test_the_manual_has_the_same_table():
+    assert BACKENDS == guarantees.BACKENDS
+    manual = (Path(__file__).parents[2] / "docs/backends.md").read_text()
+
+    def cell(name, key):
+        if needed := guarantees.version_needed(name, key):
+            return f"Landlock {needed}"
+        return "no" if key in guarantees.gaps(name, 0) else "yes"
+
+    for key, text in guarantees.GUARANTEES.items():
+        assert f"| {text} | {' | '.join(cell(name, key) for name in BACKENDS)} |\n" in manual

@@ -1,0 +1,146 @@
+"""What only the landlock back end has to do: loopback sockets, split folders and restoring."""
+
+import contextlib
+import os
+import shutil
+import socket
+
+import pytest
+
+from ringfence import Sandbox, SandboxUnavailable
+from ringfence.jail import restorer
+from ringfence.jail.landlocked import filters
+from ringfence.session.command import from_line
+from ringfence.session.streams import Streams
+from tests.jail.backends import Subject, find_programs
+from tests.support import eventually, git, ok, python
+
+pytestmark = pytest.mark.kernel
+
+
+@pytest.fixture
+def backend(workspace, monkeypatch):
+    find_programs("landlock", monkeypatch)
+    with contextlib.closing(Subject("landlock", workspace)) as subject:
+        yield subject
+
+
+def contents(workspace):
+    paths = [workspace / ".git/config", *(workspace / ".git/hooks").iterdir()]
+    return {path: (path.lstat().st_mode, path.read_bytes()) for path in paths}
+
+
+def test_under_an_allowlist_every_socket_is_tied_to_loopback(backend, monkeypatch):
+    if not backend.gives("allowlist"):
+        pytest.skip("needs Landlock version 4")
+    program = """
+        import socket
+        from socket import *
+        print(socket().getsockopt(SOL_SOCKET, SO_BINDTODEVICE, 16).rstrip(b"\\0").decode())
+        for name, action in {
+            "untie": lambda: socket().setsockopt(SOL_SOCKET, SO_BINDTODEVICE, b""),
+            "udp": lambda: socket(type=SOCK_DGRAM),
+            "fast-open": lambda: socket().sendto(b"x", MSG_FASTOPEN, ("127.0.0.1", %d)),
+        }.items():
+            try:
+                action()
+                print(name)
+            except OSError:
+                pass
+    """
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        argv = python(program % server.getsockname()[1])
+        closed = backend.open(network="allowlist", allow_hosts=["api.test"])
+        assert ok(closed.run(argv)).split() == ["lo"]
+        assert ok(backend.open(network="allow-all").run(argv)).split()[:2] == ["untie", "udp"]
+
+
+def test_allowing_localhost_lets_a_command_serve_itself(backend):
+    if not backend.gives("allowlist"):
+        pytest.skip("needs Landlock version 4")
+    program = """
+        import asyncio
+        async def main():
+            server = await asyncio.start_server(lambda _, w: w.write(b"hi"), "127.0.0.1")
+            reader, _ = await asyncio.open_connection(*server.sockets[0].getsockname())
+            print(await reader.read(2))
+        asyncio.run(main())
+    """
+    session = backend.open(network="allowlist", allow_hosts=["localhost"])
+    assert ok(session.run(python(program))) == "b'hi'\n"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "rm -r .git/hooks .git/config",
+        "rm -rf .git",
+        "git config core.fsmonitor evil",
+        "chmod 777 .git/config .git/hooks/kept",
+        "ln .git/config alias",
+        "mkdir -p .git/hooks/a/b; echo x > '.git/hooks/*'",
+        "echo x > .git/hooks/new; chmod 0 .git/hooks .git",
+        "mv .git old; ln -s $OUTSIDE .git",
+        "rm -r .git/hooks; ln -s $OUTSIDE .git/hooks",
+        "rm .git/config; mkfifo .git/config",
+        "touch -r .git/hooks/kept t; echo evil > .git/hooks/kept; touch -r t .git/hooks/kept",
+    ],
+)
+def test_protected_paths_are_put_back(backend, workspace, outside, line):
+    (workspace / ".git/hooks/kept").write_text("true\n")
+    (outside / "config").write_text("the user's")
+    before = contents(workspace)
+    result = backend.open().bash(line, env={"OUTSIDE": str(outside)})
+    assert contents(workspace) == before
+    assert (workspace / ".git/config").stat().st_nlink == 1
+    assert any(each.evidence == "observed" for each in result.denials)
+    assert "NOT" not in result.text
+    assert [path.read_text() for path in outside.iterdir()] == ["the user's"]
+
+
+def test_what_was_undone_can_be_redone(backend, workspace):
+    session = backend.open()
+    (denial,) = session.bash("git config a.b c").denials
+    assert os.system(denial.note.partition("redo it with: ")[2]) == 0
+    assert ok(session.bash("git config a.b")) == "c\n"
+    assert git(workspace, "config", "a.b") == "c\n"
+
+
+def test_a_granted_change_is_not_undone_by_another_command(backend, workspace):
+    session = backend.open()
+    server = session.start("touch up; sleep 600")
+    eventually((workspace / "up").exists)
+    granted = Sandbox(allow_write=[".git/config"])
+    run = session._engine.runner.start(
+        from_line("git config a.b c"), granted, Streams(), "landlock"
+    )
+    ok(run.finish())
+    assert not server.stop().denials
+    assert git(workspace, "config", "a.b") == "c\n"
+
+
+def test_a_protected_folder_that_is_too_large_to_copy_is_refused(backend, workspace, monkeypatch):
+    monkeypatch.setattr(restorer, "_MOST_BYTES", 1 << 20)
+    (workspace / ".git/hooks/big").write_bytes(bytes(2 << 20))
+    with pytest.raises(SandboxUnavailable, match="hooks is too large"):
+        backend.open().run(["true"])
+
+
+def test_a_home_under_tmp_stays_guarded(backend, in_tmp, workspace, monkeypatch):
+    home = in_tmp / "home"
+    (home / ".ssh").mkdir(parents=True)
+    (home / ".ssh/id").write_text("secret")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("TMPDIR", str(in_tmp))
+    folder = shutil.copytree(workspace, in_tmp / "project")
+    line = """cat ~/.ssh/id; mv ~/.ssh ~/open; touch ~/.local/state/ringfence/planted
+              git commit -q --allow-empty -m Work && mktemp"""
+    result = backend.open(folder).bash(line)
+    assert ok(result).startswith(f"{in_tmp}/ringfence-tmp-")
+    assert (home / ".ssh/id").exists() and not (home / ".local/state/ringfence/planted").exists()
+    assert "nothing can be created directly in" in result.text
+
+
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+def test_the_longest_filter_fits_the_jumps_of_its_language(machine):
+    assert filters.program(2, filters.LOOPBACK, unix=False, metadata=False, machine=machine)
