@@ -1,0 +1,104 @@
+// What the user sees: approvals, the trust question, and the menus of /sandbox and /approval.
+
+import type { ExtensionContext } from "@mariozechner/pi-coding-agent";
+import type { Data, Engine } from "./engine.ts";
+
+const LABELS: Record<string, string> = {
+  filesystemMode: "Filesystem",
+  networkMode: "Network",
+  networkAllowlist: "Allowed hosts",
+  approvalPolicy: "Approval policy",
+  approvalTimeoutSeconds: "Approval timeout",
+};
+const MEANINGS: Record<string, string> = {
+  "read-only": "only /tmp is writable",
+  "workspace-write": "the workspace and /tmp are writable",
+  "danger-full-access": "no restriction on files",
+  deny: "no network",
+  allowlist: "only the allowed hosts",
+  "allow-all": "no restriction on the network",
+  "unless-trusted": "ask before any command not known to be safe",
+  "on-failure": "ask after something was blocked",
+  "on-request": "ask when the model requests it",
+  never: "never ask",
+};
+const TRUST = "Review the project's settings";
+const RESET = "Drop this session's changes and approvals";
+const DONE = "Done";
+// The engine's timeout should come first, so that the model hears of silence, not of a refusal.
+const LATER_MS = 250;
+
+/** Refusal stands first: the Enter that was meant for the editor must not approve. */
+export async function approve(ctx: ExtensionContext, question: Data, signal: AbortSignal) {
+  const refuses = (choice: Data) => Number(choice.answer === "deny");
+  const choices: Data[] = [...question.choices].sort((a, b) => refuses(b) - refuses(a));
+  const labels = choices.map((choice) => choice.label);
+  const timeout = question.timeout * 1000 + LATER_MS;
+  const picked = await ctx.ui.select(question.text, labels, { signal, timeout });
+  return choices.find((choice) => choice.label === picked)?.answer ?? "deny";
+}
+
+export async function offerTrust(engine: Engine, ctx: ExtensionContext, state: Data) {
+  const { text, token } = state.untrusted;
+  const choices = ["Keep my stricter settings", "Trust these settings for this project"];
+  const timeout = state.settings.approvalTimeoutSeconds * 1000;
+  if ((await ctx.ui.select(text, choices, { timeout })) === choices[1]) {
+    await engine.call(ctx, "trust", { token });
+  }
+}
+
+/** `/sandbox NAME VALUE...` sets one setting, and `/sandbox` alone opens the menu. */
+export async function sandboxCommand(engine: Engine, ctx: ExtensionContext, words: string[]) {
+  if (words.length) return set(engine, ctx, words[0], words.slice(1));
+  while (ctx.hasUI) {
+    const state = await engine.call(ctx, "state");
+    const names = Object.keys(LABELS);
+    const rows = names.map(
+      (name) => `${LABELS[name]}: ${shown(state.settings[name])} (${state.sources[name]})`,
+    );
+    const title = ["Sandbox settings for this session", ...state.notices].join("\n\n");
+    const picked = await ctx.ui.select(title, [...rows, ...(state.untrusted ? [TRUST] : []), RESET, DONE]);
+    try {
+      if (picked === TRUST) await offerTrust(engine, ctx, state);
+      else if (picked === RESET) engine.reset();
+      else if (picked && rows.includes(picked)) await change(engine, ctx, names[rows.indexOf(picked)]);
+      else return;
+    } catch (error) {
+      ctx.ui.notify((error as Error).message, "error");
+    }
+  }
+}
+
+export async function approvalCommand(engine: Engine, ctx: ExtensionContext, words: string[]) {
+  if (words.length) await set(engine, ctx, "approvalPolicy", words);
+  else if (ctx.hasUI) await change(engine, ctx, "approvalPolicy");
+}
+
+async function change(engine: Engine, ctx: ExtensionContext, name: string): Promise<void> {
+  const { choices, settings } = await engine.call(ctx, "state");
+  const title = `${LABELS[name]}, now ${shown(settings[name])}`;
+  if (choices[name]) {
+    const rows = choices[name].map((value: string) => `${value}: ${MEANINGS[value]}`);
+    const value = choices[name][rows.indexOf(await ctx.ui.select(title, rows))];
+    if (value) await set(engine, ctx, name, [value]);
+    return;
+  }
+  const hint = Array.isArray(settings[name]) ? "Give the whole list, or none" : "Give it in seconds";
+  const typed = (await ctx.ui.input(`${title}. ${hint}`))?.trim();
+  if (typed) await set(engine, ctx, name, typed.split(/[\s,]+/).filter(Boolean));
+}
+
+async function set(engine: Engine, ctx: ExtensionContext, name: string, words: string[]) {
+  if (!words.length) throw new Error("Give a setting and its value: /sandbox networkMode deny");
+  const { settings } = await engine.call(ctx, "state");
+  const text = words.join(" ");
+  const list = text === "none" ? [] : words;
+  await engine.override(ctx, { [name]: Array.isArray(settings[name]) ? list : text });
+  if (name === "networkAllowlist" && list.length && settings.networkMode !== "allowlist") {
+    ctx.ui.notify(`These hosts are unused while the network is ${settings.networkMode}.`, "warning");
+  }
+}
+
+function shown(value: unknown): string {
+  return Array.isArray(value) ? value.join(", ") || "none" : String(value);
+}
