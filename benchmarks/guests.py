@@ -13,7 +13,7 @@ from launch import PEERS, race, show, working
 from ringfence import Sandbox, Session, sandboxed
 
 FIB = "def fib(n):\n    return n if n < 2 else fib(n - 1) + fib(n - 2)\nfib(22)"
-CALLS = "for i in range(1000):\n    echo(i)"
+CALLS = "for i in range(500):\n    echo(i)"
 
 
 def echo(value):
@@ -26,15 +26,15 @@ def peers(stack):
     with contextlib.suppress(ImportError):
         import pydantic_monty
 
-        pool = stack.enter_context(pydantic_monty.Monty())
+        pool = stack.enter_context(pydantic_monty.Monty(binary_path=PEERS / "python/bin/monty"))
         monty = stack.enter_context(pool.checkout())
 
-        def fresh_monty():
+        def fresh_monty(code="1"):  # one of its sessions may make only so many host calls
             with pool.checkout() as other:
-                other.feed_run("1")
+                other.feed_run(code, external_lookup={"echo": echo})
 
         compute["pydantic-monty"] = lambda: monty.feed_run(FIB)
-        calls["pydantic-monty"] = lambda: monty.feed_run(CALLS, external_lookup={"echo": echo})
+        calls["pydantic-monty"] = lambda: fresh_monty(CALLS)
         fresh["pydantic-monty"] = fresh_monty
     with contextlib.suppress(ImportError):
         from smolagents import LocalPythonExecutor
@@ -64,7 +64,7 @@ def main():
         figures = race(compute, 40, burst=5) | (race({"smolagents": slow}, 3) if slow else {})
         show("fib(22)", figures, "CPython")
         show(
-            "1,000 host calls",
+            "500 host calls",
             race({"ringfence": lambda: guest.eval(CALLS), **calls}, 9),
             "ringfence",
         )

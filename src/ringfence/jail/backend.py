@@ -44,6 +44,7 @@ class Job(Value):
     private: tuple[str, ...] = ()
     overlays: tuple[Overlay, ...] = ()
     trace: bytes = b""
+    preload: str = ""  # a module that this and later commands would start sooner for having loaded
 
 
 class Ending(Value):

@@ -104,7 +104,8 @@ class Sandbox(Value):
 
     def check(self, required: Caps, name: str) -> None:
         """Raise `PermissionDenied` if the function `name` needs any denied capability."""
-        for cap in list(self.denied & required)[-1:]:
+        if missing := self.denied & required:
+            *_, cap = missing
             raise PermissionDenied(
                 capability_denial(cap, name),
                 f"Permission denied: {name} requires '{cap}' capability",

@@ -44,6 +44,7 @@ class Command(Value):
     private: tuple[str, ...] = ()
     overlays: tuple[Overlay, ...] = ()
     own_network: bool = False
+    preload: str = ""
 
     @property
     def shown(self) -> str | tuple[str, ...]:

@@ -59,7 +59,13 @@ class Runner:
                 plan = self._plan = survey, make_plan(survey)
             trace = trace_program() if command.trace else b""
             return Job(
-                sandbox, *plan, command.own_network, command.private, command.overlays, trace
+                sandbox,
+                *plan,
+                command.own_network,
+                command.private,
+                command.overlays,
+                trace,
+                command.preload,
             )
 
         cwd = self.folder(command)

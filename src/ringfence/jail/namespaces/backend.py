@@ -115,11 +115,15 @@ class _Jail:
         self._network: Network | None = None
         self._templates: dict[tuple[object, ...], Template] = {}
         self.overlays: dict[tuple[Overlay, ...], list[int]] = {}
+        self._preloaded: set[str] = set()
         self._built = 0
 
     def cell(self, job: Job) -> _Cell:
         limits, meter, own_network = job.sandbox.limits, None, None
         is_private = network_mode(job.sandbox) != "allow-all"
+        if job.preload and job.preload not in self._preloaded:
+            self._preloaded.add(job.preload)
+            self.helper.tell("preload", job.preload)
         template = self._template(job, is_private)
         try:
             if limits.memory or limits.processes:

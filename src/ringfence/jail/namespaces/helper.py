@@ -139,6 +139,8 @@ class _Helper:
         try:
             if name == "prepare":
                 self._prepare(fds, *arguments)
+            elif name == "preload":
+                self._launcher.request(*arguments)
             elif name == "forget":
                 self._templates.pop(arguments[0]).close()
             else:

@@ -63,6 +63,9 @@ def _restrict(abi: int, sockets: list[bytes] | None) -> None:
 
 def _fork_init(helper: Wire, own_pids: int, abi: int) -> None:
     request, fds = helper.read_request()
+    if isinstance(request[0], str):
+        __import__(request[0])  # one of ours, which `jail.warm` then finds loaded in every fork
+        return
     try:
         kernel.unshare(kernel.NEW_PIDS)
         if os.fork() == 0:

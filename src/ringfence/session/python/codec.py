@@ -59,7 +59,7 @@ def encode(value: object, other: Callable[[object], object] | None = None) -> by
         elif depth >= MAX_DEPTH:
             raise NotData(f"the value is nested over {MAX_DEPTH} deep, or contains itself")
         else:
-            tag, parts = _parts(value, other)
+            tag, parts = (b"t", value) if type(value) is tuple else _parts(value, other)
             out.extend(_HEAD.pack(tag, len(parts)))
             for part in parts:
                 put(part, depth + 1)
@@ -120,7 +120,8 @@ def decode(data: bytes, other: Callable[[Any], object] | None = None) -> Any:
             return raw if tag == b"b" else int.from_bytes(raw, "little", signed=True)
         if depth >= MAX_DEPTH or size > left:
             raise NotData("it is too deep or has too many parts")
-        return _build(tag, [take(depth + 1) for _ in range(size)], other)
+        parts = [take(depth + 1) for _ in range(size)]
+        return tuple(parts) if tag == b"t" else _build(tag, parts, other)
 
     try:
         value = take(0)

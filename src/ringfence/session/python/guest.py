@@ -2,8 +2,8 @@
 
 Nothing here is a guard, since the code that it runs can change all of it.
 
-    host:  ("setup", sys.path, tool names, may run programs), then ("eval", code, inputs, or_repr)
-           or ("call", function, arguments, keywords)
+    host:  ("setup", sys.path, sys.prefix, tool names, may run programs), then
+           ("eval", code, inputs, or_repr) or ("call", function, arguments, keywords)
     guest: ("value", data) or ("error", summary, traceback, line), after any number of
            ("tool", name or proxy, method, arguments, keywords)
     host:  to each of those, ("return", data) or ("raise", type's name, message)
@@ -11,13 +11,16 @@ Nothing here is a guard, since the code that it runs can change all of it.
 
 from __future__ import annotations
 
+import _ast
 import _signal
 import _thread
 import builtins
 import os
+import site
 import sys
 
 from ringfence.session.python.codec import NotData, decode, encode
+from ringfence.session.python.unpacking import unpack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,8 +61,8 @@ class _Guest:
     def serve(self) -> NoReturn:
         os.set_inheritable(CHANNEL, False)
         _signal.signal(_signal.SIGINT, self._interrupt)
-        _, path, tools, may_run_programs = self._receive()
-        _settle_in(path, may_run_programs)
+        _, path, prefix, tools, may_run_programs = self._receive()
+        _settle_in(path, prefix, may_run_programs)
         vars(self._main).update({name: self.tool(name) for name in tools})
         while True:
             kind, *request = self._receive()
@@ -83,8 +86,6 @@ class _Guest:
             _flush()
 
     def _eval(self, source: str, inputs: dict[str, Any], or_repr: bool) -> object:
-        import _ast
-
         names = vars(self._main)
         names.update(inputs)
         file = f"<eval {len(self._sources) + 1}>"
@@ -101,8 +102,6 @@ class _Guest:
             return repr(value)
 
     def _call(self, shipped: Any, arguments: Any, keywords: Any) -> object:
-        from ringfence.session.python.unpacking import unpack
-
         function = unpack(shipped)
         value = function(*arguments, **keywords)
         if function.__code__.co_flags & 0x80:  # a coroutine function
@@ -133,7 +132,10 @@ class _Guest:
 
     def _receive(self) -> Any:
         size = int.from_bytes(_read(4), "little")
-        return decode(_read(size), lambda parts: Proxy(self, *parts))
+        return decode(_read(size), self._proxy)
+
+    def _proxy(self, parts: Any) -> Proxy:
+        return Proxy(self, *parts)
 
     def _describe(self, error: BaseException) -> tuple[str, str, int | None]:
         import linecache
@@ -156,10 +158,8 @@ def main() -> NoReturn:
     _Guest().serve()
 
 
-def _settle_in(path: list[str], may_run_programs: bool) -> None:
+def _settle_in(path: list[str], prefix: str, may_run_programs: bool) -> None:
     """Become the interpreter that the host is, but for the standard streams."""
-    import site
-
     if not may_run_programs and sys.platform == "linux":
         from ringfence.jail import seccomp
 
@@ -170,9 +170,22 @@ def _settle_in(path: list[str], may_run_programs: bool) -> None:
         stream = open(fd, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         setattr(sys, name, stream)
         setattr(sys, f"__{name}__", stream)
-    sys.path.pop()  # the folder that we were loaded from, which `path` has if it should
-    site.main()
-    sys.path[:] = dict.fromkeys(["", *path, *sys.path])
+    sys.path[:] = ["", *path]
+    sys.prefix = sys.exec_prefix = prefix
+    site.setquit()
+    site.sethelper()
+    sys.meta_path.insert(0, _SiteHooks())
+
+
+class _SiteHooks:
+    """Runs the installed packages' start-up hooks, but only once such a package is wanted."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        if name.partition(".")[0] in sys.stdlib_module_names or self not in sys.meta_path:
+            return None
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+        site.main()
+        return next(filter(None, (each.find_spec(name, path) for each in sys.meta_path)), None)
 
 
 def _exception(name: str, message: str) -> BaseException:

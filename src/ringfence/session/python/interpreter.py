@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import sys
 import threading
 import time
 from collections.abc import Mapping
@@ -113,7 +114,9 @@ class PythonGuest:
             backend = self._engine.settings().backend
             self._link, self._policy = Link(self._engine.runner, sandbox, backend), policy
             may_run_programs = Caps.SHELL not in sandbox.denied
-            self._link.send(encode(("setup", search_path(), self._tools.names, may_run_programs)))
+            self._link.send(
+                encode(("setup", search_path(), sys.prefix, self._tools.names, may_run_programs))
+            )
         return self._link
 
     def _converse(

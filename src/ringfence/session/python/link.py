@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from ringfence.session.result import Result
     from ringfence.session.runner import Runner
 
-_CHUNK = 1 << 18
+_GUEST = "ringfence.session.python.guest"
+_CHUNK = 1 << 16
 _TICK = 0.02
 _FRAMING = 1 << 24  # the tags and sizes around the most data that a message may hold
 
@@ -64,10 +65,9 @@ class Link:
                 theirs.append(other)
                 os.set_blocking(ours, False)
                 os.set_blocking(other, True)
-            argv = warm.command("ringfence.session.python.guest")
             # The policy's timeout is for each eval, not for the guest's whole life.
             lasting = sandbox.replace(limits=sandbox.limits.replace(timeout=None))
-            command = Command(argv, needs=needed_paths())
+            command = Command(warm.command(_GUEST), needs=needed_paths(), preload=_GUEST)
             self.run = runner.start(command, lasting, _Descriptors(theirs), backend)
         except BaseException:
             self._close_descriptors()
@@ -90,7 +90,9 @@ class Link:
             self._outcome = error
 
     def send(self, body: bytes) -> None:
-        self._outgoing = memoryview(bytes(self._outgoing) + len(body).to_bytes(4, "little") + body)
+        self._outgoing = memoryview(
+            b"".join([self._outgoing, len(body).to_bytes(4, "little"), body])
+        )
         self._write()
 
     def receive(self, deadline: float, cancel: Flag | None = None) -> bytes:
@@ -154,7 +156,7 @@ class Link:
     def drain(self) -> None:
         """Take what has been printed so far. A guest that goes on printing cannot keep us here."""
         for fd in self._fds[:2]:
-            for _ in range(8):
+            for _ in range(32):
                 if not self._read_output(fd):
                     break
 
