@@ -7,6 +7,7 @@ import json
 import os
 import pwd
 import shutil
+import socket
 import subprocess
 import sys
 import tarfile
@@ -230,3 +231,12 @@ def test_the_flag_that_a_denial_prints_lifts_it(workspace, serve):
             flags += done.stderr.partition("Allow it with ")[2].split()[:2]
     assert flags == ["--allow-host", "a.test", "--allow-host", f"127.0.0.1:{port}"]
     assert (done.returncode, done.stdout) == (0, f"a.test:{port} / ")
+
+
+def test_a_bind_clash_is_explained(run):
+    with socket.create_server(("127.0.0.1", 0)) as service:
+        port = service.getsockname()[1]
+        program = f"import socket; socket.create_server(('', {port}))"
+        assert run(allowing("a.test"), sys.executable, "-c", program).exit_code == 0
+        result = run(allowing(f"localhost:{port}"), sys.executable, "-c", program)
+    assert [(d.operation, d.target) for d in result.denials] == [("bind", f"port {port}")]

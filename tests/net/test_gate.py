@@ -134,8 +134,9 @@ def test_names_are_checked_on_such_a_connection_too(open_gate, inside, serve, ce
 def test_so_is_the_address(open_gate, inside, serve):
     server = serve(echo)
     gate = open_gate(allowing(f"a.test:{server.port}"), inside)
-    with inside.reach("a.test", server.port) as sock:
-        assert read_to_end(sock) == b""
+    # The reset may come before `connect` has returned, or after.
+    with pytest.raises(ConnectionResetError), inside.reach("a.test", server.port) as sock:
+        sock.recv(1)
     assert (gate.remedies(), server.connections) == ([f"--allow-host 127.0.0.1:{server.port}"], 0)
 
 
