@@ -9,9 +9,17 @@ import sys
 from ringfence.jail.wire import Wire
 from ringfence.policy.errors import SandboxUnavailable
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
 # -I -S: no site hooks, no user packages, and nothing from the current folder. Our own package
 # comes after the standard library, so that nothing installed beside it can stand in for that.
-_BOOT = "import sys; sys.path.append(sys.argv[1]); import {0}; {0}.main(3, int(sys.argv[2]))"
+_BOOT = (
+    "import os, sys; os.getpgrp() == os.getpid() or os.setsid(); "
+    "sys.path.append(sys.argv[1]); import {0}; {0}.main(3, int(sys.argv[2]))"
+)
 _PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _NEEDED = ("LD_LIBRARY_PATH",)  # some builds of Python do not start without it
 _CATCHABLE = set(range(1, 32)) - {_signal.SIGKILL, _signal.SIGSTOP}
@@ -39,21 +47,25 @@ def start(argv: list[str]) -> tuple[Wire, int]:
     wire, theirs = Wire.pair()
     quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1, 2)]
     try:
-        pid = os.posix_spawn(
-            argv[0],
-            argv,
-            {name: os.environ[name] for name in _NEEDED if name in os.environ},
-            file_actions=[(os.POSIX_SPAWN_DUP2, theirs, 3), *quiet],
-            setsid=True,
-            setsigmask=(),
-            setsigdef=_CATCHABLE,
-        )
+        env = {name: os.environ[name] for name in _NEEDED if name in os.environ}
+        pid = spawn_apart(argv, env, [(os.POSIX_SPAWN_DUP2, theirs, 3), *quiet])
     except OSError as error:
         wire.close()
         raise SandboxUnavailable(f"cannot start {argv[0]}: {error.strerror}") from None
     finally:
         os.close(theirs)
     return wire, pid
+
+
+def spawn_apart(argv: Sequence[str], env: Mapping[str, str], actions: list[Any]) -> int:
+    """Start `argv` out of reach of our terminal's signals, and with none blocked or ignored."""
+    options: Any = {"file_actions": actions, "setsigmask": (), "setsigdef": _CATCHABLE}
+    try:
+        return os.posix_spawn(argv[0], list(argv), env, setsid=True, **options)
+    except NotImplementedError:  # in a Python built for an old C library, as conda's are
+        # Our own modules then start a session themselves, which a group's leader could not.
+        apart: Any = {} if argv[0] == sys.executable else {"setpgroup": 0}
+        return os.posix_spawn(argv[0], list(argv), env, **apart, **options)
 
 
 def reap(pid: int) -> None:

@@ -10,6 +10,8 @@ NEW_PIDS, NEW_NETWORK = 0x20000000, 0x40000000
 
 SET_PDEATHSIG, SET_DUMPABLE, CAPBSET_DROP, SET_SUBREAPER, SET_NO_NEW_PRIVS = 1, 4, 24, 36, 38
 
+_MEMFD_CREATE = {"x86_64": 319, "aarch64": 279}
+
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -51,6 +53,19 @@ def prctl(option: int, value: int) -> None:
 
 def ioctl(step: str, fd: int, request: int, argument: int | bytes) -> int:
     return _call(step, "ioctl", fd, request, argument)
+
+
+def open_process(pid: int) -> int:
+    """A descriptor that is readable once `pid` has ended. Not every Python has `os.pidfd_open`."""
+    return syscall("watch a process", 434, pid, 0)
+
+
+def kill_process(fd: int) -> None:
+    syscall("end a process", 424, fd, 9, None, 0)
+
+
+def create_memory_file() -> int:
+    return syscall("create a file in memory", _MEMFD_CREATE[os.uname().machine], b"ringfence", 1)
 
 
 def limit_capabilities(keep: int) -> None:

@@ -36,7 +36,7 @@ def main(fd: int, host_pid: int) -> NoReturn:
             _supervise(host, Wire(theirs), orders)
         os.close(theirs)
         try:
-            _attend(host, inner, os.pidfd_open(host_pid))
+            _attend(host, inner, kernel.open_process(host_pid))
         finally:
             warden.end_descendants()
     except BaseException as error:

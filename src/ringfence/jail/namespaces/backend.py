@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import _signal
 import _thread
 import os
 import select
 
-from ringfence.jail import landlock
+from ringfence.jail import kernel, landlock
 from ringfence.jail.cell import HelperGone, WiredCell
 from ringfence.jail.hostsockets import is_wide_open, sockets_to_hide
 from ringfence.jail.namespaces.client import Helper, Network, Template, mount_overlays
@@ -232,7 +231,7 @@ class _Cell(WiredCell):
     def _end_supervisor(self) -> None:
         try:
             if self._init is not None:
-                _signal.pidfd_send_signal(self._init, _signal.SIGKILL)
+                kernel.kill_process(self._init)
         except ProcessLookupError:
             pass
 

@@ -33,7 +33,7 @@ def main(fd: int, host: int) -> NoReturn:
         kernel.close_all_but(fd)
         os.chdir("/")
         (abi, sockets), _ = wire.read_request()
-        host_alive = os.pidfd_open(host)
+        host_alive = kernel.open_process(host)
         identity.enter_user_namespace()
         kernel.unshare(kernel.NEW_MOUNTS)
         helper = _Helper(wire, *launcher.start(abi, sockets))

@@ -30,7 +30,7 @@ def main(
     try:
         helper = Wire(helper_fd)
         _confine(helper, host, abi, writable, processes, network)
-        supervisor.serve(host, _end_all, [os.pidfd_open(1), os.open("/", os.O_PATH)], helper)
+        supervisor.serve(host, _end_all, [kernel.open_process(1), os.open("/", os.O_PATH)], helper)
     except BaseException as error:
         host.reply("error", describe(error))
     finally:

@@ -9,7 +9,7 @@ import os
 import select
 
 from ringfence.files.probe import LINK
-from ringfence.jail import interpreter, landlock
+from ringfence.jail import interpreter, kernel, landlock
 from ringfence.jail.cell import HelperGone
 from ringfence.jail.features import cannot, refuse_missing
 from ringfence.jail.hostsockets import is_wide_open, sockets_to_hide
@@ -94,8 +94,7 @@ class _Cell(ProcessCell):
 
     def set_up(self, abi: int) -> None:
         job, limits = self._job, self._job.sandbox.limits
-        if limits.memory or limits.processes:
-            self.meter = Meter(limits)
+        self.meter = meter = _Meter(limits) if limits.memory or limits.processes else None
         self._sockets, theirs = Wire.pair()
         self.cleanups.append(self._sockets.close)
         try:
@@ -110,8 +109,8 @@ class _Cell(ProcessCell):
         self._changes.register(table, select.POLLPRI)
         if mount := self._unenforced():
             raise cannot(self._backend, f"make {mount.path} {mount.access}", "Drop that rule")
-        if self.meter:
-            self.meter.root, self.meter.scratch = self.root, ("/dev/shm", *job.private)
+        if meter:
+            meter.begin(self.root, ("/dev/shm", *job.private))
         if network_mode(job.sandbox) != "allow-all":
             self.use_gate(Gate(job.sandbox, self._open_sockets))
         if network_mode(job.sandbox) != "allowlist":
@@ -128,7 +127,7 @@ class _Cell(ProcessCell):
             abi,
             [*map(os.fsencode, writable)],
             None if is_wide_open(job.sandbox) else [*map(os.fsencode, plan.sockets)],
-            processes and processes + 1 + (network_mode(job.sandbox) == "allowlist"),
+            processes and processes + (network_mode(job.sandbox) == "allowlist"),
         )
 
     def _await_tenant(self) -> list[int]:
@@ -197,7 +196,7 @@ class _Cell(ProcessCell):
         super()._end_supervisor()
         try:
             if self._init is not None:
-                _signal.pidfd_send_signal(self._init, _signal.SIGKILL)
+                kernel.kill_process(self._init)
             elif not self._reaped and not _is_readable(self.fileno(), 1000):
                 os.killpg(self.pid, _signal.SIGKILL)  # a wrapper that hangs
         except ProcessLookupError:
@@ -207,6 +206,24 @@ class _Cell(ProcessCell):
         super()._await_end()
         if self._init is not None:  # PID 1 is the last of its namespace to go
             _is_readable(self._init, None)
+
+
+class _Meter(Meter):
+    """Leaves out the processes that were there before the command: the tenant, and srt's own."""
+
+    _before: frozenset[str] = frozenset()
+
+    def begin(self, root: int, scratch: tuple[str, ...]) -> None:
+        self.root, self.scratch = root, scratch
+        self._before = frozenset(map(self._identity, self._members()))
+
+    def _members(self) -> list[str]:
+        return [each for each in super()._members() if self._identity(each) not in self._before]
+
+    def _identity(self, member: str) -> str:
+        """With its start time, since a command could take over the number of one that it killed."""
+        fields = b"".join(self._read(f"{member}/stat")).rpartition(b")")[2].split()
+        return f"{member} {fields[19:20]}"
 
 
 def _is_private(path: str, job: Job) -> bool:
@@ -234,22 +251,18 @@ def _start(launch: Launch) -> tuple[Wire, int, int]:
         complaints, errors = os.pipe()
         sources.insert(0, errors)
         for content in launch.inputs:
-            sources.append(os.memfd_create("ringfence"))
+            sources.append(kernel.create_memory_file())
             os.pwrite(sources[-1], content, 0)
         for index, fd in enumerate(sources):  # above every target, so that none is overwritten
             sources[index] = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 2 + len(sources))
             os.close(fd)
-        pid = os.posix_spawn(
-            launch.argv[0],
+        pid = interpreter.spawn_apart(
             launch.argv,
             launch.env,
-            file_actions=[
+            [
                 *[(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1)],
                 *[(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(sources, 2)],
             ],
-            setsid=True,
-            setsigmask=(),
-            setsigdef=set(range(1, 32)) - {_signal.SIGKILL, _signal.SIGSTOP},
         )
     except BaseException:
         wire.close()

@@ -25,7 +25,11 @@ def main(fd: int, _host: int) -> NoReturn:
         os.set_inheritable(fd, False)
         os.dup2(0, 2)  # the wrapper's complaints were all that the host wanted from there
         _check_namespaces(outside, own_network)
-        handles = [os.pidfd_open(1), os.open("/", os.O_PATH), os.open("/proc/self/mountinfo", 0)]
+        handles = [
+            kernel.open_process(1),
+            os.open("/", os.O_PATH),
+            os.open("/proc/self/mountinfo", 0),
+        ]
         _confine(*rules)
         if own_network:
             _thread.start_new_thread(_make_sockets, (Wire(gate),))
@@ -54,6 +58,7 @@ def _confine(
     if privileges.can_mount():
         _seal_devices()
     elif processes and privileges.has_own_users():  # where RLIMIT_NPROC counts this command alone
+        processes += sum(name.isdecimal() for name in os.listdir("/proc"))  # we, and srt's own
         _, hard = resource.getrlimit(resource.RLIMIT_NPROC)
         most = processes if hard < 0 else min(processes, hard)
         resource.setrlimit(resource.RLIMIT_NPROC, (most, most))
