@@ -241,3 +241,18 @@ def test_both_sessions_have_the_same_methods():
         return {name for name in dir(cls) if not name.startswith("_")}
 
     assert public(Session) == public(AsyncSession)
+
+
+def test_a_planted_module_is_not_imported_on_our_behalf(workspace):
+    host = python("""
+        import sys
+        from ringfence import Session
+        session = Session(".", approval="unless-trusted", approver=lambda r: r.choices[0])
+        names = [*sys.stdlib_module_names, "h11", "idna", "tree_sitter", "brotli", "mine"]
+        session.bash(f"for n in {' '.join(names)}; do echo 'print(__name__)' > $n.py; done")
+        session.override(network="allowlist", allow_hosts=["bücher.test"])
+        assert "SANDBOX_DIAGNOSTIC" in session.bash("touch .git/config; false").text
+        assert session.python().eval("1") == 1
+        import mine""")
+    done = subprocess.run(host, cwd=workspace, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("mine\n", "")

@@ -86,7 +86,7 @@ def _supervise(command: int, host: Wire, helper: Wire | None, children: int) -> 
                 if (status := _reap(command, host)) is not None:
                     return status
             elif helper and fd == helper.fileno():
-                raise OSError(0, helper.read_reply()[1])
+                raise OSError(0, _last_word(helper))
             else:
                 try:
                     spawn.signal_group(command, host.read_request()[0][0])
@@ -94,6 +94,13 @@ def _supervise(command: int, host: Wire, helper: Wire | None, children: int) -> 
                     if not helper:
                         return _signal.SIGKILL
                     events.unregister(fd)  # the helper will end us, and must find us running
+
+
+def _last_word(helper: Wire) -> str:
+    try:
+        return helper.read_reply()[1]
+    except EOFError:
+        return "the sandbox's helper died"
 
 
 def _reap(command: int, host: Wire) -> int | None:

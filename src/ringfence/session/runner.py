@@ -16,6 +16,7 @@ from ringfence.policy.paths import WRITE
 from ringfence.policy.text import shell_word, visible
 from ringfence.session.diagnose.diagnosis import Diagnosis, trace_program
 from ringfence.session.environment import confined_environment
+from ringfence.session.imports import distrust
 from ringfence.session.repositories import NewRepositories
 from ringfence.session.result import TIMED_OUT, Result
 from ringfence.session.watchdog import Watchdog
@@ -37,6 +38,7 @@ class Runner:
     """Starts commands in one workspace. It suits any number of threads."""
 
     def __init__(self, surveyor: Surveyor) -> None:
+        distrust(surveyor.workspace.path)
         self.surveyor = surveyor
         self.backends = Backends()
         self.closed = False
