@@ -56,7 +56,7 @@ def _text(value: object) -> str:
         return "".join(_text(part.get("text")) for part in value if part.get("type") == "text")
     if value is not None and not isinstance(value, str):
         raise TypeError(f"expected text, got {type(value).__name__}")
-    return value or ""
+    return (value or "").encode(errors="replace").decode()  # JSON can spell a lone surrogate
 
 
 def _count(usage: Json | None, *names: str) -> int:
@@ -137,7 +137,9 @@ class Anthropic:
         return base.rstrip("/").removesuffix("/messages").removesuffix("/v1") + "/v1/messages"
 
     def headers(self, key: str) -> dict[str, str]:
-        return {"anthropic-version": "2023-06-01", **({"x-api-key": key} if key else {})}
+        # The SDK has sent the key now one way, now the other, and gateways know just one.
+        keys = {"authorization": f"Bearer {key}", "x-api-key": key} if key else {}
+        return {"anthropic-version": "2023-06-01", **keys}
 
     def body(self, request: Request, *, stream: bool, base: str) -> Json:
         body: Json = {

@@ -232,14 +232,10 @@ def repeat(rt: Runtime, n: Any, x: Any) -> Any:
 
 def spliced(rt: Runtime, items: Iterable[Any]) -> tuple[Any, ...]:
     """A list in which each sequence among `items` is replaced by what it holds."""
-    flat: list[Any] = []
-    for item in paced(rt, items):
-        if type(item) in SEQUENCES:
-            afford(rt, SLOT * len(item))
-            flat += item
-        else:
-            flat.append(item)
-    return tuple(flat)
+    parts = []
+    for item in paced(rt, items, OBJECT):
+        parts.append(sequence(item) if type(item) in SEQUENCES else (item,))
+    return concatenated(rt, parts)
 
 
 @library.native("flatten")
@@ -251,9 +247,12 @@ def flatten(rt: Runtime, seq: Any) -> Any:
 @library.native("flatten-deep")
 def flatten_deep(rt: Runtime, x: Any) -> Any:
     """Removes all nesting. Anything but a sequence gives a list of itself."""
-    flat = []
+    flat: list[Any] = []
+    paid_for = 0
     unfinished: list[Iterator[Any]] = [iter((x,))]
     while unfinished:
+        if len(flat) > paid_for:  # room for the copy at the end
+            afford(rt, SLOT * (paid_for := 2 * len(flat)))
         for item in unfinished[-1]:
             if type(item) in SEQUENCES:
                 unfinished.append(iter(paced(rt, item)))
@@ -284,11 +283,9 @@ def zip_together(rt: Runtime, seq: Any, other: Any, *more: Any) -> Any:
 @library.native("list/interleave")
 def interleave(rt: Runtime, seq: Any, other: Any, *more: Any) -> Any:
     """One item of each in turn, until the shortest ends."""
-    flat: list[Any] = []
-    for row in rows_of(rt, (seq, other, *more), "list/interleave"):
-        rt.charge(1, SLOT * len(row))
-        flat += row
-    return tuple(flat)
+    rows = rows_of(rt, (seq, other, *more), "list/interleave")
+    afford(rt, SLOT * (2 + len(more)) * min(map(len, (seq, other, *more))))
+    return tuple(chain.from_iterable(rows))
 
 
 @library.native("interpose")
