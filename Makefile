@@ -6,7 +6,7 @@ PYTEST := -q -n auto --dist worksteal
 # Our own start-up time depends on cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test integrations lint bench soak fuzz test-old-kernel clean
+.PHONY: demo test integrations lint bench soak guards fuzz test-old-kernel clean
 
 demo: .venv/.demo
 	@$(BIN)/python examples/demo.py
@@ -30,6 +30,9 @@ bench: .venv/.test
 
 soak: .venv/.test
 	$(BIN)/python tests/soak/run.py
+
+guards: .venv/.test
+	$(BIN)/python tests/soak/guards.py
 
 fuzz: .venv/.test
 	$(BIN)/uv pip install -q --python $(BIN)/python atheris
