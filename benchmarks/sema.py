@@ -220,8 +220,8 @@ def growth(sema):
         ("cdr", "(walk (range {}) 0)"),
         ("assoc", "(fill {} {{}})"),
     ):
-        calls = [lambda text=source.format(n): sema.eval_str(text) for n in (30_000, 300_000)]  # noqa: B008
-        (small, large), _ = best(*calls)
+        calls = [lambda text=source.format(n): sema.eval_str(text) for n in (100_000, 1_000_000)]  # noqa: B008
+        (small, large), _ = best(*calls, runs=2)
         print(f"{name:<13}{large / small:>5.1f}x")
 
 

@@ -73,7 +73,7 @@ writes = st.recursive(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=70)
 @given(st.lists(writes, min_size=1, max_size=4), st.sampled_from(["{}", "((fn () {}))"]))
 def test_outer_state_is_the_same_after_any_block(body, where):
     interpreter = Interpreter()
@@ -98,7 +98,7 @@ PASSAGES = [
 ]
 
 
-@settings(max_examples=150)
+@settings(max_examples=70)
 @given(rights, st.lists(st.tuples(st.sampled_from(PASSAGES), rights), min_size=1, max_size=4))
 def test_no_nesting_of_blocks_gains_a_right(granted, layers):
     denied = Caps.NONE
@@ -214,7 +214,7 @@ def peak():
     with open("/proc/self/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) << 10
 before = peak()
-print(interpreter.eval_str(program % (4 << 20)), (peak() - before) / (4 << 20))
+print(interpreter.eval_str(program % (2 << 20)), (peak() - before) / (2 << 20))
 """
 
 

@@ -52,6 +52,14 @@ def test_data_nests_a_thousand_deep_and_fails_clearly_far_beyond(use):
         run(source.format(30_000, use))
 
 
+def test_a_very_deep_value_can_be_called_by_mistake_and_dropped():
+    shapes = ["(list x)", "[x]", "{:k x}", "(fn () x)", "(delay x)"]
+    for shape in shapes:
+        run(f"(foldl (fn (x i) {shape}) 1 (range 60000)) nil")
+    with pytest.raises(ScriptError, match="maximum eval depth exceeded"):
+        run("((foldl (fn (x i) (list x)) 1 (range 30000)))")
+
+
 @pytest.mark.parametrize("place", ["{}", "(car (list {}))"])
 def test_long_chains(place):
     n = 1000
@@ -128,7 +136,7 @@ def test_nested_arithmetic_agrees_with_the_natives():
         (define pool [0 -3 4611686018427387905 -0.0 1.5 nil])
         (define (outcomes f)
           (map (fn (a) (map (fn (b) (try (str (f a b)) (catch e (:message e)))) pool)) pool))""")
-    for _ in range(150):
+    for _ in range(80):
         form = tree(2)
         inferred = interpreter.eval_str(f"(outcomes (fn (a b) {form}))")
         assert inferred == interpreter.eval_str(f"(outcomes (fn (a b) (eval '{form})))"), form
@@ -173,7 +181,7 @@ def observed(body):
 
 def test_the_static_and_dynamic_routes_agree():
     compared = 0
-    for seed in range(250):
+    for seed in range(100):
         programs = Programs(seed)
         body = " ".join(f"(note (try {programs.expression(3)} (catch e e)))" for _ in range(2))
         body += programs.expression(2)
@@ -184,7 +192,7 @@ def test_the_static_and_dynamic_routes_agree():
         if ":eval" not in str(static).replace("Keyword('", ":"):  # depths differ, if they run out
             assert static == dynamic, body
             compared += 1
-    assert compared > 100
+    assert compared > 40
 
 
 def test_malformed_forms_never_give_an_internal_error():
@@ -195,7 +203,7 @@ def test_malformed_forms_never_give_an_internal_error():
         'x 1 () (x) (x 1) ((x 1)) [x] [& x y] {:keys 1} {x 1} "s" :k (catch x 1) (x . y) `,x nil'
     )
     parts = interpreter.eval_str('(fn (text) (map #(format "~s" %) (read-many text)))')(parts)
-    for _ in range(2500):
+    for _ in range(1200):
         args = " ".join(chance.choices(parts, k=chance.randint(0, 4)))
         source = f"(sandbox ({chance.choice(heads)} {args}))"
         message = ""

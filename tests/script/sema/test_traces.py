@@ -36,6 +36,12 @@ def test_a_tail_call_replaces_its_caller():
     assert calls(source, "(h)") == [("car", 1, 13), ("f", 2, 13)]
 
 
+def test_a_tail_call_of_the_same_function_does_too():
+    source = "(define (f n)\n (if (= n 0) (car) (f (- n 1))))"
+    assert calls(source, "(f 0)") == [("car", 2, 14), ("f", 9, 1)]
+    assert calls(source, "(f 5)") == [("car", 2, 14), ("f", 2, 20)]
+
+
 def test_natives_and_anonymous_functions_get_frames():
     assert calls("", "(map (fn (x) (error x)) '(1))") == [
         ("error", 9, 14),

@@ -188,7 +188,8 @@ def _take_run(parts: list[Any], pending: list[Any]) -> int:
     del parts[-_OBJECTS_PER_CLOCK_CHECK:]
     kind, *others = set(map(type, run))
     if not others and kind in _LEAVES and max(map(sys.getrefcount, run)) <= _UNSHARED:
-        return sum(map(kind.__sizeof__, run))
+        size_of: Any = kind.__sizeof__
+        return sum(map(size_of, run))
     pending += dict(zip(map(id, run), run, strict=True)).values()
     return 0
 

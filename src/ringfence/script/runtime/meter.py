@@ -80,7 +80,7 @@ class Meter:
         self.tripped: LimitExceeded | None = None
         self.steps = self.allocated = self.written = self._polls = 0
         self.owed = 0  # small allocations, which inline code adds up for the next `poll`
-        self._longest_batch = _BATCH if parent is None else parent._longest_batch
+        self._longest_batch: int = _BATCH if parent is None else parent._longest_batch
         self._pace, self._polled = _BATCH, monotonic()
         self.deadline: float = _NEVER if limits.timeout is None else self._polled + limits.timeout
         self._steps_left: float = limits.steps or _NEVER

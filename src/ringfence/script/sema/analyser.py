@@ -31,7 +31,7 @@ from ringfence.script.sema.nodes import (
 )
 from ringfence.script.sema.outward_forms import OUTWARD_FORMS
 from ringfence.script.sema.patterns import destructure
-from ringfence.script.sema.scopes import UNSET, Scope
+from ringfence.script.sema.scopes import NO_LOOSE_MACROS, UNSET, Scope
 from ringfence.script.sema.values import Chain, Macro, Symbol, Vector
 
 TYPE_CHECKING = False
@@ -198,6 +198,7 @@ class Analyser:
         may_be_macro = self.dynamic and (type(callee) is not Const or type(callee.value) is Macro)
         if type(head) is Macro:
             self.need_scopes()
+        self._watch_for_loose_macros(form, scope)
         self.branches += may_be_macro
         args = []
         for arg in form[1:]:
@@ -210,6 +211,20 @@ class Analyser:
         is_macro = Operation(operations.is_macro, [Local(held)])
         choice = Choice([(is_macro, expansion)], Call(Local(held), args, self.position))
         return Sequential([Bind(held, callee), choice])
+
+    def _watch_for_loose_macros(self, form: tuple[Any, ...], scope: Lexical) -> None:
+        def is_macro(part: Any) -> bool:
+            is_global = type(part) is Symbol and not scope.declares(part.name)
+            return is_global and type((self.within or self.module).peek(part.name)) is Macro
+
+        head = form[0]
+        if self.dynamic:
+            if not is_macro(head) and any(map(is_macro, form[1:MAX_FORMS])):
+                self.module.let_macros_loose()
+        elif type(head) is tuple or (type(head) is Symbol and scope.declares(head.name)):
+            self.unit.depends.add(NO_LOOSE_MACROS)
+            if self.module.sema.has_loose_macros and not scope.is_within(getattr(head, "name", "")):
+                raise NeedsScopes
 
     def _expand(self, macro: Macro, form: tuple[Any, ...], scope: Lexical) -> Node:
         self.expansions += 1

@@ -34,7 +34,8 @@ _ATOMS = PLAIN_KEYS | {bool, float, bytes}
 
 def run_block(rt: Runtime, options: Any, body: Any) -> Any:
     """Run `body`, which takes the set of names that it inherits, or None for all."""
-    policy = BARE if options is None else choose(rt.policies, _plain_options(options))
+    is_given = type(options) is str or type(options) in MAPS
+    policy = choose(rt.policies, _plain_options(options)) if is_given else BARE
     inherited = None if policy.inherit is None else frozenset(policy.inherit)
     return Block(rt, policy, _DIALECT).run(lambda: call(body, inherited))
 

@@ -7,8 +7,8 @@ reaches the tree only as constants and as the keys of globals, never as a name o
 
 from __future__ import annotations
 
-from ringfence.script.sema import operations
 from ringfence.script.sema import syntax as py
+from ringfence.script.sema.access import Access
 from ringfence.script.sema.calls import LEAF, finish
 from ringfence.script.sema.inline import RULES, TESTS, Operands, inferred
 from ringfence.script.sema.maps import Map
@@ -28,8 +28,8 @@ from ringfence.script.sema.nodes import (
     Try,
     Use,
 )
-from ringfence.script.sema.scopes import GLOBAL, UNSET, Box
-from ringfence.script.sema.traces import Site, caught
+from ringfence.script.sema.scopes import UNSET
+from ringfence.script.sema.traces import REPEATED_AT, Site, caught
 from ringfence.script.sema.values import Keyword, Lambda
 
 TYPE_CHECKING = False
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ringfence.script.sema.assembly import Assembly
-    from ringfence.script.sema.nodes import Node, Variable
+    from ringfence.script.sema.nodes import Node
     from ringfence.script.sema.syntax import Expr, Statement
 
     Block = list[Statement]
@@ -62,6 +62,7 @@ class Emitter:
         self.function = function
         self.site = assembly.unit.site
         self._rt = self.constant(self.module.rt)
+        self._access = Access(assembly)
         self._temporaries = 0
         self._loops = False
         self._infers = True
@@ -78,7 +79,7 @@ class Emitter:
             body.append(py.assign(itself.slot, py.name(own)))
         for variable in (*function.parameters, itself):
             if variable is not None and variable.boxed:
-                body.append(self._box(variable, py.name(variable.slot)))
+                body.append(self._access.box(variable, py.name(variable.slot)))
         self.into(function.body, RETURN, body)
         body = [py.forever(body)] if self._loops else body
         captured = [own] if is_global else [variable.slot for variable in function.free]
@@ -105,10 +106,6 @@ class Emitter:
         ]
         return [py.branch(py.compare(py.attribute(self._rt, "meter"), "is not", _NIL), spend)]
 
-    def _box(self, variable: Variable, value: Expr) -> Statement:
-        born = py.attribute(self._rt, "journal")
-        return py.assign(variable.slot, py.call(self.constant(Box), [value, born]))
-
     def _is(self, value: Expr, kind: type) -> Expr:
         return py.compare(py.call(self.constant(type), [value]), "is", self.constant(kind))
 
@@ -122,7 +119,7 @@ class Emitter:
         if kind is Local:
             return py.name(node.variable.slot)
         if kind is Use and node.value is None:
-            return self._read(node)
+            return self._access.read(node)
         if kind is Operation:
             args = self._arguments(node.args, out)
             return py.call(self.constant(node.function), args, self.site(Site(node.position)))
@@ -231,9 +228,9 @@ class Emitter:
 
     def _statement(self, node: Any, out: Block) -> None:
         if type(node) is Bind:
-            out.append(self._store(node.variable, self.value(node.value, out)))
+            out.append(self._access.store(node.variable, self.value(node.value, out)))
         elif type(node) is Use:
-            self._write(node, out)
+            self._access.write(node, self._atom(node.value, out), out)
         elif type(node) is Loop:
             body = self._tick()
             test = self.test(node.test, body)
@@ -243,67 +240,9 @@ class Emitter:
         else:
             for variable in node.scope.names.values():
                 if variable.boxed and variable not in self._given:
-                    out.append(self._box(variable, self.constant(UNSET)))
+                    out.append(self._access.box(variable, self.constant(UNSET)))
                 elif variable.maybe and variable not in self._given:
                     out.append(py.assign(variable.slot, self.constant(UNSET)))
-
-    # Variables
-
-    def _load(self, variable: Variable) -> Expr:
-        slot = py.name(variable.slot)
-        return py.attribute(slot, "value") if variable.boxed else slot
-
-    def _store(self, variable: Variable, value: Expr) -> Statement:
-        if variable.boxed:
-            return py.assign_attribute(py.name(variable.slot), "value", value)
-        return py.assign(variable.slot, value)
-
-    def _passes(self, step: Variable, name: str) -> Expr:
-        """Whether the search for `name` goes past `step`: a barrier, or a variable not yet set."""
-        if step.name is not None:
-            return py.compare(self._load(step), "is", self.constant(UNSET))
-        names = py.name(step.slot)
-        return py.any_of([py.compare(names, "is", _NIL), py.compare(py.literal(name), "in", names)])
-
-    def _read(self, use: Use) -> Expr:
-        steps = list(use.steps)
-        if use.settled:
-            value = self._load(steps.pop())
-        else:
-            self.module.peek(use.name)  # a built-in enters the table at its first mention
-            value = py.name(GLOBAL + use.name, self.site(Site(use.position)))
-        for step in reversed(steps):
-            found = self._load(step)
-            if step.name is None:
-                args = [self.constant(self.module), py.literal(use.name)]
-                site = self.site(Site(use.position))
-                found = py.call(self.constant(operations.get_hidden), args, site)
-            value = py.either(self._passes(step, use.name), value, found)
-        return value
-
-    def _write(self, use: Use, out: Block) -> None:
-        value, name = self._atom(use.value, out), py.literal(use.name)
-        site = self.site(Site(use.position))
-        for step in use.steps:
-            if step.name is None:
-                store = [py.effect(py.call(self.constant(operations.set_hidden), [name], site))]
-            else:
-                store = [*self._remember(step), self._store(step, value)]
-            if use.settled and step is use.steps[-1]:
-                out += store
-                return
-            further: Block = []
-            out.append(py.branch(py.negation(self._passes(step, use.name)), store, further))
-            out = further
-        out.append(py.effect(py.call(self.constant(self.module.set), [name, value], site)))
-
-    def _remember(self, variable: Variable) -> Block:
-        # A variable that no closure shares belongs to this call, and no block began since.
-        if not variable.boxed:
-            return []
-        box, journal = py.name(variable.slot), py.attribute(self._rt, "journal")
-        remember = py.effect(py.call(py.attribute(box, "remember"), [journal]))
-        return [py.branch(py.compare(journal, "is not", py.attribute(box, "born")), [remember])]
 
     # Control
 
@@ -414,7 +353,7 @@ class Emitter:
         recurs = type(head) is Use and head.steps == [itself] and self._is_fixed(head)
         fits = len(node.args) == len(self.function.parameters) and not self._variadic
         if recurs and fits and target is RETURN:
-            self._repeat(node.args, out)
+            self._repeat(node, out)
             return
         callee = py.name(itself.slot if recurs and itself else self.temporary())
         if not recurs and not node.inward:
@@ -450,11 +389,11 @@ class Emitter:
         self.module.assumed.setdefault(head.name, {})
         return True
 
-    def _repeat(self, nodes: Sequence[Node], out: Block) -> None:
+    def _repeat(self, call: Call, out: Block) -> None:
         """A tail call of this very function: set the parameters together, and start again."""
         slots = [variable.slot for variable in self.function.parameters]
         updates = []
-        for slot, node in zip(slots, nodes, strict=True):
+        for slot, node in zip(slots, call.args, strict=True):
             value = self.value(node, out)
             if py.name_of(value) == slot and type(node) is Use and self._is_fixed(node):
                 continue
@@ -463,5 +402,6 @@ class Emitter:
                 out.append(py.assign(held, value))
                 value = py.name(held)
             updates.append(py.assign(slot, value))
-        out += [*reversed(updates), py.again()]
+        noted = py.assign(REPEATED_AT, py.literal(self.site(Site(call.position))))
+        out += [*reversed(updates), noted, py.again()]
         self._loops = True

@@ -142,7 +142,8 @@ def inferred(em: Emitter, root: Call) -> Cases:
     The types of the inner results follow from those of the variables, so they go untested. And
     since wrapping commutes with `+`, `-` and `*`, an integer is wrapped once, at the end.
     """
-    calls, leaves = [root], []
+    calls = [root]
+    leaves: list[Node] = []
     for call in calls:  # it grows
         if len(calls) > _LARGEST_TREE or em.inlined_name(call) not in ("+", "-", "*"):
             return []

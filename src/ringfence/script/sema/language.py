@@ -33,6 +33,7 @@ class Sema:
         self.rt = rt
         self.loader = Loader(rt)
         self.modules: set[ref[Module]] = set()
+        self.has_loose_macros = False
         self._stdlib = stdlib
         self._llm = llm
         self._builtins: dict[str, Any] = {}

@@ -57,6 +57,10 @@ class Lexical:
             scope = scope.parent
         return scope
 
+    def is_within(self, name: str) -> bool:
+        """Whether this scope belongs to the function called `name`."""
+        return self.function.signature is not None and self.function.signature.name == name
+
     def declares(self, name: str) -> bool:
         scope: Lexical | None = self
         while scope is not None and name not in scope.declared:

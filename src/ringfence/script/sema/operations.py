@@ -10,7 +10,7 @@ from ringfence.script.sema.calls import call
 from ringfence.script.sema.errors import arity_error, type_error, unbound_error
 from ringfence.script.sema.maps import MAPS, Map, key_of
 from ringfence.script.sema.printer import show
-from ringfence.script.sema.scopes import UNSET, Box
+from ringfence.script.sema.scopes import GLOBAL, UNSET, Box, Scope
 from ringfence.script.sema.values import (
     LISTS,
     SEQUENCES,
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
     from ringfence.script.runtime.state import Runtime
-    from ringfence.script.sema.scopes import Module, Scope
+    from ringfence.script.sema.scopes import Module
 
 
 def fail(error: tuple[str, str, dict[str, object]]) -> NoReturn:
@@ -52,7 +52,19 @@ def require_reading(rt: Runtime, name: str) -> None:
 
 
 def get(scope: Scope | Module, name: str) -> Any:
-    return scope.get(name)
+    """The value of `name`. This is most of the dynamic route's work, so it makes few calls."""
+    while type(scope) is Scope and scope.only is None and name not in scope.names:
+        scope = scope.parent
+    value = (
+        scope.names.get(name, UNSET)
+        if isinstance(scope, Scope)
+        else scope.table.get(GLOBAL + name, UNSET)
+    )
+    if value is UNSET or type(value) is Box:
+        value = scope.peek(name)
+        if value is UNSET:
+            raise unbound_error(name)
+    return value
 
 
 def assign(scope: Scope | Module, name: str, value: Any) -> None:

@@ -110,7 +110,7 @@ def _module(an: Analyser, args: Args, scope: Lexical) -> Node:
 def _sandbox(an: Analyser, args: Args, scope: Lexical) -> Node:
     from ringfence.script.sema.blocks import run_block
 
-    given = len(args) > 1 and type(args[0]) in (Map, str)
+    given = len(args) > 1 and type(args[0]) in (Map, str, Symbol)
     options = an.form(args[0], scope) if given else NIL
     body = Function(scope.function, None)
     inner, enter = an.scope(scope, body)
@@ -127,7 +127,7 @@ def _sandbox(an: Analyser, args: Args, scope: Lexical) -> Node:
 
 
 def _may_hide(options: Any) -> bool:
-    return type(options) is str or any(
+    return type(options) is not Map or any(
         type(key) is not Keyword or key.name in ("inherit", "policy") for key in options.data
     )
 

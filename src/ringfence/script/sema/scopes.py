@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 UNSET: Any = object()
 # Starts the key of every global variable, so that no guest name can be one of the compiler's.
 GLOBAL = "$"
+# What code depends on when it calls a value that it takes not to be a macro. No symbol is so named.
+NO_LOOSE_MACROS = "no loose macros"
 
 
 class Box:
@@ -73,7 +75,13 @@ class Module:
         return value
 
     def set(self, name: str, value: Any) -> None:
-        self._write(name, self.get(name), value)
+        key = GLOBAL + name
+        old = self.table.get(key, UNSET)
+        is_plain = old is not UNSET and type(old) is not Macro and type(value) is not Macro
+        if is_plain and self.rt.journal is None and name not in self.assumed:
+            self.table[key] = value  # a counter in a loop is worth the shortcut
+        else:
+            self._write(name, self.get(name), value)
 
     def define(self, name: str, value: Any) -> None:
         self._write(name, self.peek(name), value)
@@ -89,6 +97,14 @@ class Module:
             self._rebound(name)
             if journal is not None:
                 journal.afterwards((self, name), lambda: self._rebound(name))
+
+    def let_macros_loose(self) -> None:
+        """A macro is about to be passed as an argument, so from now on any call may be of one."""
+        if not self.sema.has_loose_macros:
+            self.sema.has_loose_macros = True
+            for weak in list(self.sema.modules):
+                if (module := weak()) is not None:
+                    module._rebound(NO_LOOSE_MACROS)
 
     def _upsets(self, name: str, old: Any, value: Any) -> bool:
         if name not in self.assumed:
@@ -184,12 +200,6 @@ class Scope:
             return holder.peek(name)
         value = holder.names[name]
         return value.value if type(value) is Box else value
-
-    def get(self, name: str) -> Any:
-        value = self.peek(name)
-        if value is UNSET:
-            raise unbound_error(name)
-        return value
 
     def set(self, name: str, value: Any) -> None:
         holder = self.holder(name)

@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 
 FILENAME = "<sema>"
 MAX_TRACE = 100
+# The local variable that holds the site of a function's last tail call of itself.
+REPEATED_AT = "repeated_at"
 _TITLES = {
     "eval": "Eval error: ",
     "type-error": "Type error: ",
@@ -101,6 +103,9 @@ class Trace:
             self.position = self.position or site.position
             replaced = site.is_tail and type(callee) is Lambda
             entered = own.signature.label if own and own.traced and not replaced else None
+            if entered is not None and REPEATED_AT in frame.f_locals:
+                self.calls.append((entered, unit.sites[frame.f_locals[REPEATED_AT]].position))
+                entered = None
             if len(self.calls) >= MAX_TRACE:
                 break
         else:
@@ -143,7 +148,10 @@ def as_guest_error(error: Exception, trace: Trace) -> GuestError:
     if (counts := miscount(error)) is not None:
         return arity_error(*counts)
     if type(error) is TypeError and str(error).endswith("object is not callable"):
-        return not_callable(trace.callee)
+        try:
+            return not_callable(trace.callee)
+        except RecursionError as overflow:  # it is nested too deeply to print
+            return as_guest_error(overflow, trace)
     return GuestError(f"internal error: {type(error).__name__}: {error}")
 
 

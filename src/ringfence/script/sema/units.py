@@ -17,7 +17,7 @@ from ringfence.script.sema.calls import LEAF, call
 from ringfence.script.sema.forms import parameters
 from ringfence.script.sema.later_forms import LATER_FORMS
 from ringfence.script.sema.nodes import Const, Operation, Signature
-from ringfence.script.sema.scopes import UNSET, Box, Scope
+from ringfence.script.sema.scopes import NO_LOOSE_MACROS, UNSET, Box, Scope
 from ringfence.script.sema.traces import FILENAME, Site
 from ringfence.script.sema.values import LISTS, Lambda, Macro, Symbol
 
@@ -59,6 +59,7 @@ class Unit:
         self.depends: set[str] = set()  # names whose rebinding could change the code
         self.reads: set[str] = set()  # the global names that it uses
         self.dynamic = self.expanded = False
+        self._saw_state = False  # some macro in it may have read what a block can change
         self.origin: tuple[Macro, tuple[Any, ...]] | None = None  # the call that this came from
         self.entry: Any = None
         self._signature: Signature | None = None
@@ -86,7 +87,7 @@ class Unit:
             function = self._analyse(None, lambda an: an.global_function(signature))
             code = self.entry.__code__ = self._assemble(function, is_global=True)
             self.entry.__doc__ = LEAF if code.co_consts[0] == LEAF else None
-            if self.expanded:
+            if self._saw_state:
                 _forget_after_block(self.module, self, self._reset)
         return self.entry
 
@@ -112,7 +113,7 @@ class Unit:
     def evaluator(self, form: Any, scope: Scope | Module, position: Position | None) -> Chunk:
         """The code for `(eval form)`."""
         if type(form) is Symbol:
-            return lambda scope: scope.get(form.name)
+            return lambda scope: operations.get(scope, form.name)
         module, key = self.module, (id(form), type(scope) is Scope)
         if key in module.evaluated:
             return module.evaluated[key][1]  # type: ignore[no-any-return]
@@ -177,12 +178,20 @@ class Unit:
         self.expanded = True
         if not self._ignores_locals(macro, is_local):
             raise NeedsScopes
+        expander = self.expander(macro)
+        self._saw_state |= expander._saw_state or not all(map(self._is_pure, expander.reads))
         try:
             return call(self.expander(macro).entry, *args)
         except (LimitExceeded, ScriptExit):
             raise
         except Exception:
             raise NeedsScopes from None  # it is an error only if the call is reached
+
+    def _is_pure(self, name: str) -> bool:
+        if not self.module.is_builtin(name) or name.startswith("llm/"):
+            return False
+        native = getattr(self.module.peek(name), "native", None)
+        return native is None or not native.needs
 
     def expand(self, macro: Macro, args: Any, scope: Scope | Module) -> tuple[Any, bool]:
         """Expand a call as it runs. Also tells whether the expansion may be kept."""
@@ -238,7 +247,8 @@ class Unit:
     def invalidate(self, name: str) -> None:
         """`name` was rebound, and the code took its old binding for granted."""
         self._reset()
-        if self.expanded or name in LATER_FORMS or type(self.module.peek(name)) is Macro:
+        is_syntax = name in (*LATER_FORMS, NO_LOOSE_MACROS) or type(self.module.peek(name)) is Macro
+        if self.expanded or is_syntax:
             closures, self._closures = self._closures, {}
             if closures:
                 self._reroute(closures)
