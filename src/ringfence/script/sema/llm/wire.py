@@ -10,6 +10,9 @@ from ringfence.policy.value import Value
 
 Json = dict[str, Any]
 
+# The version that Anthropic's SDK asks for, which the tests compare us with.
+ANTHROPIC_VERSION = "2026-10-21"
+
 
 class ToolSpec(Value):
     """A tool as a model is told of it. `parameters` is a JSON Schema."""
@@ -137,9 +140,9 @@ class Anthropic:
         return base.rstrip("/").removesuffix("/messages").removesuffix("/v1") + "/v1/messages"
 
     def headers(self, key: str) -> dict[str, str]:
-        # The SDK has sent the key now one way, now the other, and gateways know just one.
+        # The SDK sends a bearer token. It accepts `x-api-key` too, which a gateway may expect.
         keys = {"authorization": f"Bearer {key}", "x-api-key": key} if key else {}
-        return {"anthropic-version": "2023-06-01", **keys}
+        return {"anthropic-version": ANTHROPIC_VERSION, **keys}
 
     def body(self, request: Request, *, stream: bool, base: str) -> Json:
         body: Json = {

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 library = Library()
 
+_NUMBERS = (float, int)
+
 
 @library.native("+")
 def add(rt: Runtime, *numbers: Any) -> Any:
@@ -198,10 +200,14 @@ def extreme(rt: Runtime, best: Any, others: Sequence[Any], beats: Callable[..., 
 @library.native("min")
 def least(rt: Runtime, n: Any, *numbers: Any) -> Any:
     """The smallest."""
+    if len(numbers) == 1 and type(n) is type(other := numbers[0]) and type(n) in _NUMBERS:
+        return n if n < other else other
     return extreme(rt, n, numbers, lt)
 
 
 @library.native("max")
 def greatest(rt: Runtime, n: Any, *numbers: Any) -> Any:
     """The largest."""
+    if len(numbers) == 1 and type(n) is type(other := numbers[0]) and type(n) in _NUMBERS:
+        return n if n > other else other
     return extreme(rt, n, numbers, gt)

@@ -61,8 +61,11 @@ def string_to_number(rt: Runtime, s: Any) -> int | float:
     """The int that `s` spells if it fits, and else the float. Spaces are an error."""
     if type(s) is not str:
         raise type_error("string", s)
-    if len(s) < _MOST_DIGITS and s.isdigit() and s.isascii():
-        return int(s)
+    if len(s) < _MOST_DIGITS and s.isascii():  # the usual spellings first: files are full of them
+        if s.isdigit():
+            return int(s)
+        if "." in s and s.removeprefix("-").replace(".", "", 1).isdigit():
+            return float(s)
     value: float | None = None if "." in s else parse_int(rt, s)
     if value is None and (value := parse_float(rt, s)) is None:
         raise GuestError(f"cannot parse '{s}' as number")

@@ -1,0 +1,101 @@
+"""Writes docs/sema-functions.md from the registry: `python -m tests.script.sema.natives.manual`."""
+
+import sys
+from pathlib import Path
+
+from ringfence.script.runtime.native import Constant
+from ringfence.script.sema import core, llm, natives
+
+PAGE = Path(__file__).parents[4] / "docs" / "sema-functions.md"
+OPENING = """\
+# Sema functions
+
+Every built-in function of our implementation of the Sema language. Special forms are in
+[the language guide](sema.md), and providers in [Sema and LLMs](sema-llm.md). This page is made from
+the declarations in the code: run `python -m tests.script.sema.natives.manual` to renew it.
+
+An argument that ends in `?` is optional, and one that ends in `…` repeats. A `seq` is a list or a
+vector, an `m` is a map or a hashmap, and `s` is a string. The last column, where a table has one,
+is the capability that a call needs.
+
+## Effects under a sandbox
+
+- **Files** obey the sandbox's path rules and `--allowed-paths`. Under any restriction, and in any
+  block, `/proc`, `/sys`, devices, pipes and sockets are refused, and `file/write` and `file/copy`
+  replace a file in one step, so its folder must be writable.
+- **`shell`** runs in the jail when files, the network or the environment are restricted, with the
+  same policy. If the command may not see the working directory, it starts in `/`. Where the jail
+  is unavailable it raises an error, unless you pass `--unjailed-shell`.
+- **HTTP** obeys the host rules at each redirect, and keeps no cookies.
+- **The environment** is as the sandbox shows it. What a script sets is seen only by its own
+  interpreter and commands. `sys/which` needs `fs-read` too if the script chose where it looks.
+
+## Limits
+
+| What | Limit |
+|---|---|
+| The result of one call that repeats or joins | 4 GiB |
+| A regular expression | 10,000 characters, 40 levels, 50,000 items with its repeats written out |
+| JSON that is decoded | 512 levels |
+| A CSV field | 131,072 characters |
+| A date | the years 1 to 9999 |
+| An HTTP reply | 1 GiB, after 10 redirects |
+| Spinners at once | 16 |
+
+Regular expressions have no look-around or back-references, but the engine backtracks: a pattern
+such as `^(a|aa)+$` can take exponential time. A `timeout` or `steps` limit cuts it short.
+"""
+TITLES = {
+    "core": "Evaluation",
+    "mappings": "Maps",
+    "regexes": "Regular expressions",
+    "jsons": "JSON",
+    "web": "HTTP",
+    "accessors": "LLM values",
+    "configuration": "LLM providers",
+    "completions": "LLM calls",
+    "agents": "LLM tools and agents",
+    "spending": "LLM spending",
+}
+
+
+def arguments(function):
+    code = function.__code__
+    count, optional = code.co_argcount, len(function.__defaults__ or ())
+    words = [
+        name + "?" * (i >= count - optional) for i, name in enumerate(code.co_varnames[:count])
+    ]
+    if code.co_flags & 4:
+        words.append(code.co_varnames[count] + "…")
+    return " ".join(words[1:]).replace("_", "-")
+
+
+def section(name, library, summary):
+    groups = {}
+    for entry in library.values():
+        groups.setdefault(getattr(entry, "function", entry), []).append(entry)
+    rows = [["Name", "Arguments", "Meaning", "Needs"], ["---"] * 4]
+    for entries in groups.values():
+        entry, names = entries[0], " ".join(f"`{each.name}`" for each in entries)
+        if isinstance(entry, Constant):
+            rows.append([names, "(a constant)", entry.doc, ""])
+        else:
+            needs = str(entry.needs) if entry.needs else ""
+            rows.append([names, arguments(entry.function), entry.function.__doc__, needs])
+    columns = 4 if any(row[3] for row in rows[2:]) else 3
+    table = "".join(f"| {' | '.join(row[:columns])} |\n" for row in rows)
+    return f"\n## {TITLES.get(name, name.title())}\n\n{summary.splitlines()[0]}\n\n{table}"
+
+
+def page():
+    sections = [section("core", core.library, core.__doc__)]
+    for package in (natives, llm):
+        for name in package.MODULES:
+            library = package.library_of(name)
+            summary = sys.modules[f"{package.__name__}.{name}"].__doc__
+            sections.append(section(name, library, summary))
+    return OPENING + "".join(sections)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
