@@ -13,13 +13,16 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 PYTHON_PEERS = ["nono-py", "sandlock", "pydantic-monty", "smolagents"]
 NODE_PEERS = ["@openai/codex", "@anthropic-ai/sandbox-runtime"]
-OTHERS = ["guests", "gate", "serve", "drafts", "batch", "diagnostics", "settings", "sema"]
+OTHERS = ["guests", "gate", "serve", "drafts", "batch", "diagnostics", "settings", "sema", "zexus"]
 
 
 def install(peers):
     uv = Path(sys.executable).with_name("uv")
     target = ["--python", sys.executable, "--target", peers / "python"]
     steps = [[uv, "pip", "install", "-q", *target, *PYTHON_PEERS]]
+    # The original Zexus has a `zx` command too, so it gets an environment of its own.
+    steps.append([uv, "venv", "-q", "--python", sys.executable, peers / "zexus"])
+    steps.append([uv, "pip", "install", "-q", "--python", peers / "zexus/bin/python", "zexus"])
     if shutil.which("npm"):
         steps.append(["bash", HERE.parent / ".ci/install-node"])
         steps.append(["npm", "install", "--silent", "--prefix", peers / "node", *NODE_PEERS])
@@ -65,7 +68,9 @@ def main():
 
         draw(launch.main(), HERE.parent / "docs/performance.svg")
         failed = []
-        for name, *flags in [*([each] for each in OTHERS), ["zexus", "--peer"]]:
+        original = peers / "zexus/bin/zx"
+        for name in OTHERS:
+            flags = ["--peer", original] if name == "zexus" and original.exists() else []
             print(f"\n===== {name}", flush=True)
             argv = [sys.executable, HERE / f"{name}.py", *flags]
             failed += [name] * bool(subprocess.run(argv, env=environment).returncode)
