@@ -1,0 +1,60 @@
+"""The background commands of a served session, by the numbers that its client knows them by."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+from collections.abc import Callable
+
+from ringfence import Background, Result, UsageError
+
+MOST_JOBS = 64
+_TICK = 0.05
+
+
+class Jobs:
+    """A job is forgotten once its end has been reported."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[int, Background] = {}
+        self._numbers = itertools.count(1)
+        self._room = threading.Semaphore(MOST_JOBS)
+
+    def add(self, start: Callable[[], Background]) -> int:
+        if not self._room.acquire(blocking=False):
+            raise UsageError(f"there are {MOST_JOBS} background commands already. Stop one first")
+        try:
+            job = start()
+        except BaseException:
+            self._room.release()
+            raise
+        number = next(self._numbers)
+        self._jobs[number] = job
+        return number
+
+    def poll(self, number: int, wait: float, cancel: threading.Event) -> tuple[str, Result | None]:
+        """The new output, and the result if the job ends within `wait` seconds."""
+        job, deadline = self._find(number), time.monotonic() + wait
+        while job.running and not cancel.is_set() and (left := deadline - time.monotonic()) > 0:
+            job.wait(min(left, _TICK))
+        if job.running:
+            return job.read(), None
+        return self.stop(number, 0)
+
+    def stop(self, number: int, grace: float) -> tuple[str, Result]:
+        job = self._find(number)
+        try:
+            result = job.stop(grace)
+        finally:
+            if self._jobs.pop(number, None):
+                self._room.release()
+        return job.read(), result
+
+    def _find(self, number: int) -> Background:
+        if job := self._jobs.get(number):
+            return job
+        known = ", ".join(map(str, list(self._jobs))) or "none"
+        raise UsageError(
+            f"there is no job {number}, or its end was reported. The jobs are: {known}"
+        )

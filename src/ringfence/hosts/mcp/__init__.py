@@ -1,0 +1,1 @@
+"""`ringfence mcp`: a session's tools for any MCP client."""

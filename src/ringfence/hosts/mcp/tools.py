@@ -1,0 +1,252 @@
+"""The tools that MCP clients see. A class's docstring and fields are what the model reads."""
+
+from __future__ import annotations
+
+import threading
+from typing import Annotated, ClassVar, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ringfence import LimitExceeded, Result, ScriptError, Session, UsageError
+from ringfence.hosts.jobs import Jobs
+from ringfence.policy.text import visible
+from ringfence.session.report import PREFIX, defused, sandbox_lines
+from ringfence.session.request import untrusted_request
+
+MOST_CHARACTERS = 50_000
+_MOST_LINES = 2000
+
+Path = Annotated[str, Field(description="Absolute, or relative to the workspace")]
+Folder = Annotated[str | None, Field(description="Where to start. By default the workspace")]
+Timeout = Annotated[float | None, Field(gt=0, lt=1 << 31, description="In seconds")]
+Job = Annotated[int, Field(description="The number that `start` gave")]
+Escalate = Annotated[
+    bool, Field(description="Ask the user to lift the sandbox for this call, if it is in the way")
+]
+
+
+class Reply(NamedTuple):
+    text: str
+    failed: bool = False
+
+
+class Bench:
+    """What the tools of one client work on."""
+
+    def __init__(self, session: Session) -> None:
+        self.session, self.jobs, self.guest = session, Jobs(), session.python()
+        self.guest_turn = threading.Lock()  # its printed output is that of the last call
+
+
+class Tool(BaseModel):
+    # A misspelt `preview` must not be passed over, or the command would run for real.
+    model_config = ConfigDict(extra="forbid")
+    only_reads: ClassVar[bool] = False
+
+    def use(self, bench: Bench, cancel: threading.Event) -> Reply:
+        raise NotImplementedError
+
+
+class Bash(Tool):
+    """Run a bash command in the sandbox, and return its output. Whatever it starts ends with it:
+    use `start` for a server."""
+
+    command: str
+    cwd: Folder = None
+    timeout: Timeout = None
+    escalate: Escalate = False
+    preview: bool = Field(
+        False,
+        description="Run on a throwaway view of the workspace, and return the diff in place of "
+        "changing it. Effects on the network, /tmp and other granted paths are real",
+    )
+
+    def use(self, bench: Bench, cancel: threading.Event) -> Reply:
+        options = self.model_dump(exclude={"preview"})
+        if not self.preview:
+            return _finished(bench.session.bash(**options, cancel=cancel))
+        if self.escalate:
+            raise UsageError("a preview never leaves the sandbox. Drop `escalate` or `preview`")
+        with bench.session.draft() as draft:
+            ran = _finished(draft.bash(**options, cancel=cancel))
+            diff, notices = draft.diff(), list(draft.notices)
+            if in_git := sum(change.in_git for change in draft.changes):
+                notices.append(f"the diff leaves out {in_git} changes in git's own folders")
+        verdict = "It would make this diff:" if diff else "It would change no file."
+        notes = _own(*notices, f"This was a preview, and the workspace is as it was. {verdict}")
+        return Reply(_joined(ran.text, notes, _theirs(diff)), ran.failed)
+
+
+class Read(Tool):
+    """Read a text file, 2,000 lines at a time unless told otherwise."""
+
+    only_reads = True
+    path: Path
+    offset: int = Field(1, ge=1, description="The first line, counted from 1")
+    limit: int = Field(_MOST_LINES, ge=1, description="The most lines to return")
+
+    def use(self, bench: Bench, cancel: threading.Event) -> Reply:
+        text = bench.session.read(self.path, offset=self.offset, limit=self.limit + 1)
+        if not text:
+            return Reply("(empty file)" if self.offset == 1 else "(past the end of the file)")
+        whole_lines = text[:MOST_CHARACTERS].split("\n")[:-1][: self.limit]
+        page = "".join(line + "\n" for line in whole_lines)
+        if page == text or (len(whole_lines) < self.limit and len(text) <= MOST_CHARACTERS):
+            return Reply(text)
+        if not page:
+            page = f"{text[:MOST_CHARACTERS]}\n[The rest of this line is left out.]\n"
+        return Reply(f"{page}[Go on with offset={self.offset + max(len(whole_lines), 1)}.]")
+
+
+class Write(Tool):
+    """Create or replace a file, with any missing folders."""
+
+    path: Path
+    content: str
+    escalate: Escalate = False
+
+    def use(self, bench: Bench, cancel: threading.Event) -> Reply:
+        bench.session.write(self.path, self.content, escalate=self.escalate)
+        return Reply(f"Wrote {visible(self.path)}")
+
+
+class Edit(Tool):
+    """Replace text in a file. `old_text` must match exactly, and in one place only unless
+    `replace_all` is set."""
+
+    path: Path
+    old_text: str
+    new_text: str
+    replace_all: bool = False
+    escalate: Escalate = False
+
+    def use(self, bench: Bench, cancel: threading.Event) -> Reply:
+        count = bench.session.edit(
+            self.path,
+            self.old_text,
+            self.new_text,
+            replace_all=self.replace_all,
+            escalate=self.escalate,
+        )
+        return Reply(f"Made {count} replacement{'s' * (count != 1)} in {visible(self.path)}")
+
+
+class Start(Tool):
+    """Start a bash command in the background, such as a server, and return its job number. Later
+    commands can reach it on localhost. See `poll` and `stop`."""
+
+    command: str
+    cwd: Folder = None
+    timeout: Timeout = None
+    escalate: Escalate = False
+
+    def use(self, bench: Bench, cancel: threading.Event) -> Reply:
+        job = bench.jobs.add(lambda: bench.session.start(**self.model_dump()))
+        progress = bench.jobs.stop(job, 0) if cancel.is_set() else bench.jobs.poll(job, 0, cancel)
+        return _progress(job, *progress)
+
+
+class Poll(Tool):
+    """Return what a background job has printed since the last call, and whether it has ended."""
+
+    only_reads = True
+    job: Job
+    wait: float = Field(0, ge=0, le=3600, description="Seconds to wait for it to end first")
+
+    def use(self, bench: Bench, cancel: threading.Event) -> Reply:
+        return _progress(self.job, *bench.jobs.poll(self.job, self.wait, cancel))
+
+
+class Stop(Tool):
+    """End a background job and all that it started, and return its last output."""
+
+    job: Job
+
+    def use(self, bench: Bench, cancel: threading.Event) -> Reply:
+        return Reply(_progress(self.job, *bench.jobs.stop(self.job, 2)).text)
+
+
+class Python(Tool):
+    """Run Python in the sandbox. Variables and imports last from call to call. Returns what it
+    printed, and the value of its last expression."""
+
+    code: str
+    timeout: Timeout = None
+
+    def use(self, bench: Bench, cancel: threading.Event) -> Reply:
+        if refusal := self._vet(bench.session, cancel):
+            return Reply(_own(f"not run: {refusal}"), True)
+        with bench.guest_turn:
+            if cancel.is_set():
+                return Reply(_own("not run: the call was cancelled"), True)
+            guest, notes, failed = bench.guest, "", True
+            guest.stdout = guest.stderr = ""
+            try:
+                value = guest.eval(self.code, timeout=self.timeout, or_repr=True, cancel=cancel)
+                last, failed = _shown(value), False
+            except ScriptError as error:
+                summary = "" if str(error) in error.traceback else str(error)
+                last, notes = _joined(error.traceback, summary), _own(*map(str, error.denials))
+            except LimitExceeded as error:
+                last, notes = "", _own(str(error))
+            printed = _theirs(_joined(guest.stdout, guest.stderr, last))
+        return Reply(_joined(printed, notes) or "(no output)", failed)
+
+    def _vet(self, session: Session, cancel: threading.Event) -> str:
+        """Why the code may not run. A guest asks nobody, and no Python is known to be safe."""
+        settings = session._engine.settings()
+        if settings.approval != "unless-trusted":
+            return ""
+        request = untrusted_request("python", self.code, settings.approval_timeout)
+        text = request.text.replace(request.title, "Run this Python code?", 1)
+        key = ("python", self.code)
+        return session._engine.consent.ask(request.replace(text=text), cancel, key).reason
+
+
+TOOLS: dict[str, type[Tool]] = {
+    tool.__name__.lower(): tool for tool in (Bash, Read, Write, Edit, Start, Poll, Stop, Python)
+}
+
+
+def _finished(result: Result) -> Reply:
+    notes = "".join(line + "\n" for line in sandbox_lines(result))
+    output = _clipped(result.text.removesuffix(notes))
+    status = f"[exit code {result.exit_code}]" if result.exit_code else ""
+    return Reply(_joined(output, status, notes) or "(no output)", bool(result.exit_code))
+
+
+def _progress(job: int, output: str, result: Result | None) -> Reply:
+    if result is None:
+        return Reply(_joined(_theirs(output), f"[job {job} is running]"))
+    status = f"[job {job} ended with exit code {result.exit_code}]"
+    return Reply(_joined(_theirs(output), status, *sandbox_lines(result)), bool(result.exit_code))
+
+
+def _shown(value: object) -> str:
+    try:
+        return "" if value is None else repr(value)
+    except ValueError as error:  # an integer with too many digits
+        return f"(the value cannot be shown: {error})"
+
+
+def _own(*notes: str) -> str:
+    return _joined(*(PREFIX + visible(note) for note in notes))
+
+
+def _theirs(output: str) -> str:
+    """A program's output, of a size that fits a model, in which no line passes for ours."""
+    return _clipped(defused(output))
+
+
+def _clipped(text: str) -> str:
+    if len(text) <= MOST_CHARACTERS:
+        return text
+    half = MOST_CHARACTERS // 2
+    # The tail follows on the same line, or the cut could put a command's "[sandbox]" at its start.
+    return f"{text[:half]}\n[... {len(text) - 2 * half} characters omitted ...] {text[-half:]}"
+
+
+def _joined(*parts: str) -> str:
+    """The parts that are not empty, each beginning on a new line."""
+    *rest, last = [part for part in parts if part] or [""]
+    return "".join(part.removesuffix("\n") + "\n" for part in rest) + last
