@@ -59,7 +59,7 @@ class Baseline:
 
     def accept(self, paths: Iterable[str]) -> None:
         """These were just written by the draft's own apply or undo."""
-        for path in {each for path in paths for each in (path, parent_of(path))}:
+        for path in {each for own in paths for each in (own, parent_of(own))}:
             with suppress(FileError):
                 self._ours[path] = _stamp(self._tree.look(path))
             if path in self._indexes:

@@ -45,13 +45,11 @@ class Draft(Tools):
     A command in a draft never runs outside the sandbox, whatever the approval policy.
     """
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, _also: Iterable[str] = ()) -> None:
         self._real = engine
         workspace = engine.workspace.path
         self._git_folders = tuple(dict.fromkeys(Repository(Probe(), workspace).folders))
-        folders = {workspace, *self._git_folders}
-        roots = [a for a in folders if not any(a != b and is_within(a, b) for b in folders)]
-        if roots == ["/"]:
+        if workspace == "/":
             raise UsageError("a draft cannot cover /. Name a project's folder as the workspace")
         # `_reviewing` is held to look at the layer or change the real files, `_calls` to count.
         self._reviewing, self._calls = threading.RLock(), threading.Condition()
@@ -64,7 +62,7 @@ class Draft(Tools):
                 folder = stack.enter_context(record.scratch_folder())
                 self._baseline = Baseline(self._git_folders)
                 stack.callback(self._baseline.close)
-                self._view = open_view(engine, folder, tuple(sorted(roots)))
+                self._view = open_view(engine, folder, [workspace, *self._git_folders], [*_also])
             except OSError as error:
                 raise SandboxUnavailable(
                     f"the draft could not be opened: {visible(str(error))}. It needs room in the "
@@ -159,6 +157,9 @@ class Draft(Tools):
 
     def __exit__(self, *_: object) -> None:
         self.discard()
+
+    def _covers(self, path: str) -> bool:
+        return any(is_within(path, root) for root in self._view.layer.roots)
 
     def _rules(self) -> PathRules:
         return self._real.runner.surveyor.rules(self._real.settings().sandbox)

@@ -120,7 +120,8 @@ def _pack(patch: Patch, entries: Sequence[Entry], path: str) -> list[dict[str, o
             start = content.tell()
             if node and node.kind == FILE:
                 content.writelines(patch.read(node))
-            return node and {**vars(node), "source": start, "size": content.tell() - start}
+            where = {"source": start, "size": content.tell() - start}
+            return None if node is None else vars(node) | where
 
         data = [{**vars(e), "before": packed(e.before), "after": packed(e.after)} for e in entries]
         content.flush()

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, TypeVar
 from ringfence.jail.backend import Job, NoBackend
 from ringfence.jail.plan import make_plan
 from ringfence.policy.errors import SandboxUnavailable
+from ringfence.policy.paths import is_within
 from ringfence.session.drafts.baseline import outwait
 from ringfence.session.drafts.layers import CopyLayer, Layer, OverlayLayer
 from ringfence.session.drafts.tree import erase
@@ -74,23 +75,24 @@ class MountedView(View):
         self._backend.release(self.layer.overlays())
 
 
-def open_view(engine: Engine, folder: str, roots: tuple[str, ...]) -> View:
-    """A view of `roots`, whose layer is kept in `folder`."""
-    settings = engine.settings()
+def open_view(engine: Engine, folder: str, needed: list[str], also: list[str]) -> View:
+    """A view of the `needed` folders, and of `also` if that takes no copy. It lives in `folder`."""
+    settings, roots = engine.settings(), _outermost(needed)
     survey = engine.runner.surveyor.survey(settings.sandbox)
     backend, rules = engine.runner.backends.chosen(settings.backend, survey), survey.rules
     if sys.platform == "linux":
         from ringfence.jail.namespaces.backend import NamespacesBackend
 
         if isinstance(backend, NamespacesBackend):
-            try:
-                _require_owner(roots)
-                return MountedView(engine, backend, OverlayLayer(f"{folder}/overlay", roots))
-            except NoBackend:
-                raise
-            except SandboxUnavailable as error:
-                erase(f"{folder}/overlay")
-                notice = f"this draft is a copy, which is slower to open: {error}"
+            for tried in dict.fromkeys([_outermost(needed + also), roots]):
+                try:
+                    _require_owner(tried)
+                    return MountedView(engine, backend, OverlayLayer(f"{folder}/overlay", tried))
+                except NoBackend:
+                    raise
+                except SandboxUnavailable as error:
+                    erase(f"{folder}/overlay")
+                    notice = f"this draft is a copy, which is slower to open: {error}"
             view = MountedView(engine, backend, CopyLayer(f"{folder}/copy", roots, rules), notice)
             outwait(time.time_ns())
             return view
@@ -99,6 +101,11 @@ def open_view(engine: Engine, folder: str, roots: tuple[str, ...]) -> View:
     elsewhere = ViewElsewhere(engine, CopyLayer(f"{folder}/copy", roots, rules), backend.name)
     outwait(time.time_ns())
     return elsewhere
+
+
+def _outermost(folders: list[str]) -> tuple[str, ...]:
+    inner = {a for a in folders for b in folders if a != b and is_within(a, b)}
+    return tuple(sorted(set(folders) - inner))
 
 
 def _require_owner(roots: tuple[str, ...]) -> None:
