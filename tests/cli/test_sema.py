@@ -7,6 +7,8 @@ import pty
 import select
 import subprocess
 import sys
+import threading
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
@@ -121,6 +123,18 @@ def test_allowed_paths(sema, scratch, outside):
     assert not (outside / "x").exists()
     assert sema("--allowed-paths", f"{scratch}/home, {outside}", "-e", write)[0] == 0
     assert (outside / "x").exists()
+
+
+def test_allow_host(sema):
+    with HTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        port = server.server_port
+        fetch = f'(try (:status (http/get "http://127.0.0.1:{port}/")) (catch e (:type e)))'
+        try:
+            assert sema("--allow-host", f"127.0.0.1:{port}", "-e", fetch)[1] == "200\n"
+            assert sema("--allow-host", "other.invalid", "-e", fetch)[1] == ":permission-denied\n"
+        finally:
+            server.shutdown()
 
 
 def test_providers_come_from_the_environment_unless_told_not_to(sema, monkeypatch):
