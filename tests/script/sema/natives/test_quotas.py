@@ -6,6 +6,7 @@ import tracemalloc
 import pytest
 
 from ringfence import Interpreter, InterpreterBuilder, LimitExceeded, Limits
+from ringfence.script.sema.natives import regexes
 
 QUOTA = 2 << 20
 # `s` has 100,000 characters, `many` is a list of it 500 times over, and `xs` has 20,000 items.
@@ -81,6 +82,15 @@ def test_slow_work_is_cut_short(source, limits, name):
     interpreter = InterpreterBuilder().with_limits(limits).build()
     with pytest.raises(LimitExceeded, match=name):
         interpreter.eval_str(f"(try {source} (catch e 0))")
+
+
+def test_a_long_scan_runs_aside(monkeypatch):
+    started = []
+    start = regexes.start_new_thread
+    monkeypatch.setattr(regexes, "start_new_thread", lambda *a: started.append(start(*a)))
+    source = '(regex/match? (str "(?i)" (string/repeat "a" 30) "[bc]") (string/repeat "x" 900000))'
+    assert InterpreterBuilder().with_limits(Limits(timeout=100)).build().eval_str(source) is False
+    assert started, "the search ran where no deadline could end the wait for it"
 
 
 def test_a_regex_that_needs_several_tries_still_answers():

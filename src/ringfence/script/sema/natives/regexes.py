@@ -36,6 +36,9 @@ library = Library()
 
 _MOST_CACHED = 128
 _FIRST_TRY = 0.02
+# The engine looks for a pattern's literal text without a glance at its timeout. Past this many
+# characters of text times characters of pattern, that alone could overrun a deadline.
+_LONG_SCAN = 20_000_000
 _STEPS_PER_SECOND = 1_000_000
 # The most that the engine's record of where to backtrack to has been seen to grow in a second.
 _BYTES_PER_SECOND = 1 << 29
@@ -49,6 +52,7 @@ class _Pattern:
     def __init__(self, rt: Runtime, source: str) -> None:
         import regex
 
+        self._size = len(source)
         try:
             translated, self.names = translate(source)
             rt.charge(len(translated))
@@ -65,7 +69,7 @@ class _Pattern:
         while True:
             rt.charge(1)
             try:
-                if seconds == _FIRST_TRY:
+                if seconds == _FIRST_TRY and (len(s) - start) * self._size < _LONG_SCAN:
                     return self.compiled.search(s, start, timeout=seconds)
                 return self._search_aside(rt, s, start, seconds)
             except TimeoutError:

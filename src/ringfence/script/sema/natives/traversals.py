@@ -222,8 +222,10 @@ def sort(rt: Runtime, seq: Any, before: Any = ABSENT) -> Any:
         result = call(before, a, b)
         return -(result is True or (type(result) is int and result < 0))
 
-    afford(rt, OBJECT * len(items))
-    return tuple(sorted(items, key=cmp_to_key(compare)))
+    keys: list[Any] = []
+    keys += map(cmp_to_key(compare), paced(rt, items, OBJECT))
+    keys.sort()
+    return tuple([key.obj for key in paced(rt, keys)])
 
 
 @library.native("sort-by")
