@@ -34,7 +34,13 @@ def test_each_missing_piece_has_its_fix():
     assert (done.returncode, report["ok"], report["backend"]) == (1, False, None)
     assert report["backends"]["bubblewrap"]["fix"].endswith(" bubblewrap")
     assert "npm install -g @anthropic-ai/sandbox-runtime" in report["backends"]["srt"]["fix"]
+    assert "ripgrep" in report["backends"]["srt"]["fix"]
     assert "protected" in report["backends"]["landlock"]["gaps"]
+
+
+def test_a_policy_that_cannot_be_enforced_is_reported():
+    done = ringfence("doctor", "--allow-write", "/proc/sys")
+    assert done.returncode == 1 and "/proc/sys cannot be made writable" in done.stdout
 
 
 def test_an_installation_that_commands_can_change_is_reported():

@@ -154,6 +154,18 @@ def test_a_failed_job_is_not_taken_for_a_broken_host(session, probes):
     assert not session.run(["true"]).notices
 
 
+def test_a_path_that_goes_during_the_set_up_fails_nothing(open_session, outside, monkeypatch):
+    (doomed := outside / "doomed").mkdir()
+    prepare = NamespacesBackend.prepare
+
+    def late(backend, job):
+        shutil.rmtree(doomed, ignore_errors=True)
+        return prepare(backend, job)
+
+    monkeypatch.setattr(NamespacesBackend, "prepare", late)
+    ok(open_session(deny_read=[doomed]).run(["true"]))
+
+
 def test_the_probe_catches_a_back_end_that_confines_nothing():
     class Sieve:
         def prepare(self, job):

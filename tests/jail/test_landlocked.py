@@ -141,6 +141,12 @@ def test_a_home_under_tmp_stays_guarded(backend, in_tmp, workspace, monkeypatch)
     assert "nothing can be created directly in" in result.text
 
 
+def test_the_stand_in_for_tmp_never_holds_a_guarded_path(backend, in_tmp, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(in_tmp))
+    (guarded := in_tmp / f"ringfence-tmp-{os.geteuid()}/guarded").mkdir(parents=True)
+    ok(backend.open(deny_write=[guarded]).bash(f"! touch {guarded}/file && mktemp"))
+
+
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 def test_the_longest_filter_fits_the_jumps_of_its_language(machine):
     assert filters.program(2, filters.LOOPBACK, unix=False, metadata=False, machine=machine)

@@ -16,7 +16,7 @@ def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ringfence doctor",
         description="Run a confined command on each back end, and show what this host enforces. "
-        "The exit status is 1 if commands would have no sandbox.",
+        "The exit status is 1 if commands cannot run in a sandbox.",
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     flags.add_arguments(parser)
@@ -26,7 +26,7 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: list[str]) -> int:
     arguments = parser().parse_args(argv)
     workspace, settings = flags.resolve(vars(arguments))
-    checkup = check_up(settings.backend, Surveyor(workspace).survey(settings.sandbox))
+    checkup = check_up(settings.backend, Surveyor(workspace), settings.sandbox)
     if arguments.json:
         print(json.dumps(checkup.as_dict(), indent=2))
     else:
@@ -38,6 +38,8 @@ def main(argv: list[str]) -> int:
 def _print(checkup: Checkup) -> None:
     if checkup.chosen:
         print(f"Commands run in the {checkup.chosen} back end, which has just confined one.")
+    elif checkup.remarks:
+        print("Commands are refused here, since the policy cannot be enforced.")
     else:
         print("Commands have NO sandbox here. Each session will refuse them, or ask first.")
     landlock = f", Landlock version {checkup.landlock}" if checkup.landlock else ""
@@ -59,5 +61,5 @@ def _print(checkup: Checkup) -> None:
     for remark in checkup.remarks:
         rows += [(remark.topic, remark.text), *[("", f"fix: {remark.fix}")] * bool(remark.fix)]
     if rows:
-        print(f"\nWith {checkup.chosen} on this host:")
+        print(f"\nWith {checkup.chosen} on this host:" if checkup.chosen else "")
         print_columns(rows)

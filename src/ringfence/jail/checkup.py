@@ -6,14 +6,17 @@ import os
 import sys
 
 from ringfence.jail import cgroup, choice, guarantees
-from ringfence.jail.backend import NoBackend
+from ringfence.jail.backend import Job, NoBackend
+from ringfence.jail.plan import make_plan
 from ringfence.jail.programs import PACKAGE, is_exposed
+from ringfence.policy.errors import SandboxUnavailable
 from ringfence.policy.text import shell_word, visible
 from ringfence.policy.value import Value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ringfence.files.survey import Survey
+    from ringfence.files.survey import Survey, Surveyor
+    from ringfence.policy.sandbox import Sandbox
 
 _FIRST_LINUX = {2: "5.19", 4: "6.7", 6: "6.12"}  # with each Landlock version
 _PACKAGES = {"bwrap": "bubblewrap", "socat": "socat", "rg": "ripgrep"}
@@ -49,7 +52,7 @@ class Remark(Value):
 
 
 class Checkup(Value):
-    """`chosen` is the back end that commands would get, if any."""
+    """`chosen` is the back end that commands would get, if any can enforce the policy."""
 
     system: str
     landlock: int
@@ -80,29 +83,40 @@ class Checkup(Value):
         }
 
 
-def check_up(named: str | None, survey: Survey) -> Checkup:
-    abi = guarantees.landlock_version()
-    verdicts = tuple(_verdict(name, survey, abi) for name in guarantees.BACKENDS)
-    working = [each.name for each in verdicts if not each.problem]
-    wanted = (named,) if named else choice.candidates()
-    chosen = next((name for name in wanted if name in working), None)
-    remarks = (
-        [*_limits(chosen), *_old_kernel(chosen, abi), *_installation(survey)] if chosen else []
-    )
+def check_up(named: str | None, surveyor: Surveyor, sandbox: Sandbox) -> Checkup:
+    def make_job(hides: tuple[str, ...], needs: tuple[str, ...]) -> Job:
+        found = surveyor.for_command(sandbox, needs, hides)
+        return Job(sandbox, found, make_plan(found))
+
+    abi, survey = guarantees.landlock_version(), surveyor.survey(sandbox)
+    backends, remarks = choice.Backends(), []
+    try:
+        verdicts = tuple(_verdict(backends, name, survey, abi) for name in guarantees.BACKENDS)
+        try:
+            backends.prepare(named, sandbox, make_job)[0].close()
+        except NoBackend:  # the verdicts say why
+            pass
+        except SandboxUnavailable as error:
+            remarks.append(Remark("policy", str(error)))
+    finally:
+        backends.close()
+        surveyor.close()
+    if chosen := backends.used:
+        remarks += [*_limits(chosen), *_old_kernel(chosen, abi), *_installation(survey)]
     host = os.uname()
     system = f"{host.sysname} {host.release} on {host.machine}"
     return Checkup(system, abi, chosen, verdicts, tuple(remarks))
 
 
-def _verdict(name: str, survey: Survey, abi: int) -> Verdict:
-    backends, problem = choice.Backends(), ""
+def _verdict(backends: choice.Backends, name: str, survey: Survey, abi: int) -> Verdict:
     try:
         backends.chosen(name, survey)
     except NoBackend:
-        problem = backends.problems[name]
-    finally:
-        backends.close()
-    return Verdict(name, problem, problem and _fix(name, problem), guarantees.gaps(name, abi))
+        problems = backends.problems[name].split("; ")
+    else:
+        problems = []
+    fixes = dict.fromkeys(_fix(name, problem) for problem in problems)
+    return Verdict(name, "; ".join(problems), ". ".join(fixes), guarantees.gaps(name, abi))
 
 
 def _fix(name: str, problem: str) -> str:

@@ -102,7 +102,7 @@ class Backends:
             backend.close()
 
     def _prepare(
-        self, name: str, sandbox: Sandbox, make_job: MakeJob
+        self, name: str, sandbox: Sandbox, make_job: MakeJob, retries: int = 3
     ) -> tuple[Cell, Job, tuple[str, ...]]:
         def survey() -> Survey:
             return make_job((), ()).survey
@@ -112,6 +112,8 @@ class Backends:
         try:
             cell = backend.prepare(job)
         except SandboxUnavailable as error:
+            if retries and not job.survey.probe.is_current():  # a path went during the set-up
+                return self._prepare(name, sandbox, make_job, retries - 1)
             # The probe tells a host that cannot from a job that cannot. Once a back end has
             # worked, nothing that a command does can make the next one take a weaker one.
             self._working(name, survey, prove=True)

@@ -7,7 +7,7 @@ import os
 from ringfence.jail import kernel
 from ringfence.jail.namespaces.identity import kept_capabilities
 
-_SYS_ADMIN = 1 << 21
+_SET_CAPABILITIES, _SYS_ADMIN = 1 << 8, 1 << 21
 
 
 def can_mount() -> bool:
@@ -23,6 +23,8 @@ def has_own_users() -> bool:
 def give_up() -> None:
     """With no-new-privileges, not even root's next program gets back what is dropped here."""
     kernel.prctl(kernel.SET_NO_NEW_PRIVS, 1)
+    if _effective() & _SET_CAPABILITIES:
+        kernel.limit_capabilities(kept_capabilities())
     kernel.drop_capabilities(kept_capabilities() & _effective())
     kernel.prctl(kernel.SET_DUMPABLE, 0)  # or the command could open our memory
 

@@ -52,8 +52,20 @@ def safe_folders(survey: Survey) -> list[str]:
     return [folder for folder in dict.fromkeys(folders) if not is_exposed(folder, survey)]
 
 
-def find_program(name: str, survey: Survey) -> str:
-    """The real path of the first `name` on PATH that no command could have changed."""
+def find_programs(survey: Survey, *names: str) -> list[str]:
+    """For each name, the real path of the first on PATH that no command could have changed."""
+    found, problems = [], []
+    for name in names:
+        try:
+            found.append(_find_program(name, survey))
+        except NoBackend as error:
+            problems.append(str(error))
+    if problems:
+        raise NoBackend("; ".join(problems))
+    return found
+
+
+def _find_program(name: str, survey: Survey) -> str:
     paths = (f"{folder}/{name}" for folder in os.get_exec_path() if os.path.isabs(folder))
     present = [path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)]
     for path in present:

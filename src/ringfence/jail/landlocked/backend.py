@@ -11,9 +11,11 @@ from ringfence.jail.hostsockets import is_wide_open
 from ringfence.jail.landlocked import filters
 from ringfence.jail.landlocked.grants import handled_rights, make_grants
 from ringfence.jail.meter import Meter
+from ringfence.jail.plan import WRITABLE
 from ringfence.jail.restorer import Restorer
 from ringfence.jail.transient import ProcessCell, TransientBackend
 from ringfence.net.clients import is_proxy_variable
+from ringfence.policy.paths import is_within
 from ringfence.policy.sandbox import network_mode
 from ringfence.policy.text import visible
 
@@ -125,6 +127,10 @@ def _temporary_folder(job: Job, grants: Grants) -> str:
     if usual not in grants.split:
         return ""
     path = f"{usual}/ringfence-tmp-{os.geteuid()}"
+    while any(
+        mount.access != WRITABLE and is_within(mount.path, path) for mount in job.plan.mounts
+    ):
+        path += "+"  # all of it will be granted, so nothing guarded may lie in it
     try:
         os.mkdir(path, 0o700)
     except FileExistsError:

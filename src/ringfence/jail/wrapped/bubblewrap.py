@@ -7,7 +7,7 @@ import os
 from ringfence.files.probe import LINK
 from ringfence.jail import privileges
 from ringfence.jail.plan import COVERED, WRITABLE, with_file
-from ringfence.jail.programs import find_program, own_environment
+from ringfence.jail.programs import find_programs, own_environment
 from ringfence.jail.wrapped.backend import FIRST_INPUT, Launch, WrappedBackend
 from ringfence.net.clients import RESOLV_CONF
 from ringfence.policy.paths import is_within
@@ -24,7 +24,7 @@ class BubblewrapBackend(WrappedBackend):
     name = "bubblewrap"
 
     def __init__(self, survey: Survey) -> None:
-        self._bwrap = find_program("bwrap", survey)
+        (self._bwrap,) = find_programs(survey, "bwrap")
         super().__init__(self._bwrap)
 
     def wrap(self, job: Job, tenant: list[str]) -> Launch:

@@ -10,7 +10,7 @@ from ringfence.files.probe import LINK
 from ringfence.jail.backend import NoBackend
 from ringfence.jail.features import cannot
 from ringfence.jail.plan import COVERED, READ_ONLY, WRITABLE
-from ringfence.jail.programs import find_program, own_environment, safe_folders
+from ringfence.jail.programs import find_programs, own_environment, safe_folders
 from ringfence.jail.wrapped.backend import Launch, WrappedBackend
 from ringfence.policy.paths import is_within
 from ringfence.policy.sandbox import network_mode
@@ -29,9 +29,7 @@ class SrtBackend(WrappedBackend):
     name = "srt"
 
     def __init__(self, survey: Survey) -> None:
-        srt, self._node, *self._tools = (
-            find_program(name, survey) for name in ("srt", "node", "bwrap", "socat", "rg")
-        )
+        srt, self._node, *self._tools = find_programs(survey, "srt", "node", "bwrap", "socat", "rg")
         self._library = os.path.join(os.path.dirname(srt), "index.js")
         if not os.path.isfile(self._library):
             raise NoBackend(f"{visible(srt)} is not from the npm package, whose library is needed")
