@@ -1,5 +1,6 @@
 import asyncio
 import os
+import subprocess
 import tempfile
 import threading
 
@@ -155,6 +156,26 @@ def test_no_approval_takes_a_command_out_of_its_draft(workspace, outside, approv
         assert session.draft().bash(line, escalate=True).sandboxed
         assert not (workspace / "inside").exists()
         assert not session.bash(line, escalate=True).sandboxed
+
+
+def test_a_protected_file_that_the_user_adds_meanwhile_is_guarded(workspace, session):
+    with session.draft() as draft:
+        ok(draft.bash("test ! -e .mcp.json && echo x > x"))
+        (workspace / ".mcp.json").write_text("{}")
+        assert ok(draft.bash("cat .mcp.json x")) == "{}x\n"
+        assert draft.bash("echo x >> .mcp.json").exit_code == 1
+
+
+def test_a_mount_in_the_workspace_makes_the_draft_a_copy(project):
+    need("unshare", "mount")
+    line = "mount -t tmpfs none src && ringfence run --draft -c 'echo x > src/x' && ls src"
+    command = ["unshare", "-m" if os.geteuid() == 0 else "-rm", "sh", "-c", line]
+    done = subprocess.run(
+        command, cwd=project, capture_output=True, text=True, start_new_session=True
+    )
+    assert (done.returncode, done.stdout) == (0, "")
+    assert "is a copy" in done.stderr
+    assert "added    src/x" in done.stderr
 
 
 def test_apply_ends_the_commands_that_still_run(workspace, session):

@@ -230,6 +230,8 @@ class Draft(Tools):
     def _in_use(self, *, writes: bool = True) -> Iterator[None]:
         with self._reviewing, self._calls:
             self._require_open()
+            if not (self._active or any(each.running for each in self._backgrounds)):
+                self._view.refresh()
             self._active += 1
         try:
             yield

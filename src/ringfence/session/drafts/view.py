@@ -43,6 +43,9 @@ class View:
     def file(self, tool: str, path: StrPath, act: Callable[[GuardedFiles], T]) -> T:
         raise NotImplementedError
 
+    def refresh(self) -> None:
+        """Catch up with the real files where that is needed. No command may be running."""
+
     def release(self) -> None:
         """Let go of any mount. The next call makes it again, and sees the real files afresh."""
 
@@ -54,6 +57,14 @@ class MountedView(View):
         super().__init__(engine, layer, notice)
         self._backend = backend
         os.close(self._root())
+        self._survey = engine.runner.surveyor.survey(engine.settings().sandbox)
+
+    def refresh(self) -> None:
+        # An overlay remembers that a path was absent, and a guard could not then be mounted on it.
+        survey = self.engine.runner.surveyor.survey(self.engine.settings().sandbox)
+        if survey is not self._survey:
+            self._survey = survey
+            self.release()
 
     def _root(self) -> int:
         def make_job() -> Job:
