@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 
 from ringfence import Interpreter, InterpreterBuilder, Limits
 
@@ -202,8 +203,8 @@ def programs(free, metered, path, chosen):
         if chosen and name not in chosen:
             continue
         bodies = [function, free.global_env[name], metered.global_env[name]]
-        calls = [lambda body=body, args=args: body(*args) for body in bodies]
-        (python, sema, limited), results = best(*calls, runs=2 if function is aggregate else 5)
+        calls = [partial(body, *args) for body in bodies]
+        (python, sema, limited), results = best(*calls, runs=2 if function is aggregate else 4)
         assert len(set(results)) == 1, results
         ratios.append(sema / python)
         print(
@@ -214,15 +215,16 @@ def programs(free, metered, path, chosen):
 
 
 def growth(sema):
-    print("\ntime at 10 times the size (linear is about 10x)")
+    print("\ntime at 10 times the size, from 10,000 to 100,000 to 1,000,000 (linear is about 10x)")
     for name, source in (
         ("cons", "(length (build {} '()))"),
         ("cdr", "(walk (range {}) 0)"),
         ("assoc", "(fill {} {{}})"),
     ):
-        calls = [lambda text=source.format(n): sema.eval_str(text) for n in (100_000, 1_000_000)]  # noqa: B008
-        (small, large), _ = best(*calls, runs=2)
-        print(f"{name:<13}{large / small:>5.1f}x")
+        calls = [partial(sema.eval_str, source.format(10**power)) for power in (4, 5, 6)]
+        (small, medium), _ = best(*calls[:2])
+        (large,), _ = best(calls[2], runs=1)
+        print(f"{name:<13}{medium / small:>5.1f}x{large / medium:>6.1f}x")
 
 
 def child_time(environment, *command):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 
 from ringfence.cli import scripts
@@ -55,6 +56,9 @@ def parser() -> ArgumentParser:
 
 
 def main(argv: list[str] | None = None) -> int:
+    if argv is None:  # the process is ours
+        # Updating a large map replaces many nodes, which sets off full collections far too often.
+        gc.set_threshold(10_000, 10, 100)
     words = sys.argv[1:] if argv is None else argv
     command = {"ast": _ast, "completions": _completions}.get(words[0] if words else "")
     return scripts.run_command("sema", lambda: command(words[1:]) if command else _run(words))
