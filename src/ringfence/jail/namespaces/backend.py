@@ -112,6 +112,7 @@ class _Jail:
         self.helper = helper
         self._lock = lock  # held by whoever calls our methods
         self._network: Network | None = None
+        self._unused: Network | None = None  # one that a command had to itself, and did not touch
         self._templates: dict[tuple[object, ...], Template] = {}
         self.overlays: dict[tuple[Overlay, ...], list[int]] = {}
         self._preloaded: set[str] = set()
@@ -130,7 +131,7 @@ class _Jail:
 
                 meter = Meter(limits)
             if is_private and job.own_network:
-                own_network = Network(self.helper, job.sandbox)
+                own_network = self._own_network(job.sandbox)
             network = own_network or (self._shared_network(job.sandbox) if is_private else None)
             own = (limits.memory, [*map(os.fsencode, job.private)])
             processes = meter.processes_left_to_limit if meter else None
@@ -142,15 +143,38 @@ class _Jail:
             raise
 
         def afterwards() -> None:
-            if own_network:
-                own_network.close()
-            elif self._lock.acquire(blocking=False):  # if it is busy, a later command restocks
+            spent = own_network
+            if self._lock.acquire(blocking=False):  # if it is busy, a later command restocks
                 try:
-                    template.restock()
+                    if spent and not self._unused and self.helper.is_alive() and spent.is_as_new():
+                        self._unused, spent = spent, None
+                    if not spent:
+                        template.restock()
                 finally:
                     self._lock.release()
+            if spent:
+                spent.close()
 
         return _Cell(wire, job, network, meter, afterwards)
+
+    def _own_network(self, sandbox: Sandbox) -> Network:
+        """A new network costs more than all the rest of a cell, so an untouched one is used again.
+
+        Only one with no way out is, since its gate has nothing to remember.
+        """
+        if network_mode(sandbox) != "deny":
+            return Network(self.helper, sandbox)
+        if self._unused:
+            self._unused.gate.update(sandbox)
+            network, self._unused = self._unused, None
+            return network
+        network = Network(self.helper, sandbox)
+        try:
+            network.note_as_new()
+        except BaseException:
+            network.close()
+            raise
+        return network
 
     def _shared_network(self, sandbox: Sandbox) -> Network:
         if self._network is None:
@@ -193,8 +217,9 @@ class _Jail:
             template.close()
         for fds in self.overlays.values():
             close_all(fds)
-        if self._network:
-            self._network.close()
+        for network in (self._network, self._unused):
+            if network:
+                network.close()
 
 
 class _Cell(WiredCell):

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
 
 _SPARES = 2
+# Where a command leaves its mark on a network: a socket that outlives it, any packet (so any port
+# in TIME_WAIT), any attempt to send one, and a flow label. The last two are there only with IPv6.
+_TABLES = ["sockstat", "dev", "snmp", "snmp6", "ip6_flowlabel"]
 
 
 class Helper:
@@ -95,6 +98,8 @@ class Network:
         from ringfence.net.gate import Gate
 
         self._helper = helper
+        self._tables: list[int] = []
+        self._when_new: list[bytes] | None = None
         (self.fd,) = helper.call("network")
         try:
             self.gate = Gate(sandbox, self._open_sockets)
@@ -109,7 +114,22 @@ class Network:
         except HelperGone as error:
             raise OSError(0, str(error)) from None
 
+    def note_as_new(self) -> None:
+        """Call this before any command has it, if `is_as_new` will be asked."""
+        self._tables = self._helper.call("tables", _TABLES, fds=[self.fd])
+        if len(self._tables) in (len(_TABLES), len(_TABLES) - 2):
+            self._when_new = self._marks()
+
+    def is_as_new(self) -> bool:
+        """Whether the commands that had it, and have ended, left no mark on it."""
+        return self._when_new is not None and self._marks() == self._when_new
+
+    def _marks(self) -> list[bytes]:
+        sockets, *others = (os.pread(table, 1 << 16, 0) for table in self._tables)
+        return [sockets.partition(b"\n")[0], *others]  # its later lines count the whole machine
+
     def close(self) -> None:
+        close_all(self._tables)
         self.gate.close()
         os.close(self.fd)
 

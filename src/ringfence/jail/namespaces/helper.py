@@ -102,6 +102,7 @@ class _Helper:
         self._host, self._launcher, self._launcher_pid = host, launcher_wire, launcher_pid
         self._proc = os.open("/proc", os.O_PATH)
         self._base = _Namespace(self._proc)
+        self._own_network: int | None = None
         self._templates: dict[int, _Template] = {}
         self._cells: set[_Cell] = set()
         self._unmended: dict[_Cell, float] = {}
@@ -158,6 +159,8 @@ class _Helper:
             close_all(made)
         finally:
             self._base.enter()
+            if self._own_network is not None:
+                kernel.setns(self._own_network, kernel.NEW_NETWORK)
 
     def _make_network(self, _: list[int]) -> list[int]:
         """A new network namespace, with loopback and nothing else."""
@@ -174,6 +177,16 @@ class _Helper:
             except OSError:  # /proc/sys is read-only in containers
                 pass
         return [os.open("self/ns/net", os.O_RDONLY, dir_fd=self._proc)]
+
+    def _make_tables(self, fds: list[int], names: list[str]) -> list[int]:
+        """Those of a network's files in /proc/net that this kernel has."""
+        if self._own_network is None:  # from now on, our own wires must not count in any of them
+            kernel.unshare(kernel.NEW_NETWORK)
+            self._own_network = os.open("self/ns/net", os.O_RDONLY, dir_fd=self._proc)
+        kernel.setns(fds[0], kernel.NEW_NETWORK)
+        paths = [f"self/net/{name}" for name in names]
+        present = [path for path in paths if os.access(path, os.R_OK, dir_fd=self._proc)]
+        return [os.open(path, os.O_RDONLY, dir_fd=self._proc) for path in present]
 
     def _make_sockets(self, fds: list[int], kinds: list[tuple[int, int, int]]) -> list[int]:
         kernel.setns(fds[0], kernel.NEW_NETWORK)
