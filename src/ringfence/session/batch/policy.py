@@ -1,0 +1,70 @@
+"""What tasks may do: the user's policy, less all that would let one task meet another."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable
+
+from ringfence.files.state import state_folder
+from ringfence.policy.caps import Caps
+from ringfence.policy.limits import Limits
+from ringfence.policy.paths import is_within
+from ringfence.policy.sandbox import Sandbox, network_mode
+from ringfence.policy.text import visible
+
+TEMPORARY, WORKSPACE = "/tmp", "/tmp/workspace"
+_REPLACED = (TEMPORARY, "/dev", "/proc")  # a task has its own of each
+
+
+def encode_policy(
+    sandbox: Sandbox, workspace: str, backend: str | None, hidden: Iterable[str]
+) -> str:
+    """The policy as text for any worker. `hidden` are real paths that no task may read."""
+    sandbox.check(Caps.SHELL, "batch")
+
+    def whole(paths: Iterable[str]) -> list[str]:
+        return [p if p.partition("/")[0] == "~" else os.path.join(workspace, p) for p in paths]
+
+    has_hosts = network_mode(sandbox) == "allowlist"
+    policy = {
+        "network": "allowlist" if has_hosts else "deny",
+        "allow_hosts": sandbox.allow_hosts if has_hosts else (),
+        "allow_read": [path for path in whole(sandbox.allow_read) if not _is_replaced(path)],
+        "deny_read": [*whole(sandbox.deny_read), *(p for p in hidden if not _is_replaced(p))],
+        "pass_env": sandbox.pass_env,
+        "denied": [cap.name for cap in sandbox.denied],
+        "limits": vars(sandbox.limits),
+        "backend": backend,
+    }
+    return json.dumps(policy)
+
+
+def decode_policy(text: str) -> tuple[Sandbox, str | None]:
+    """The sandbox for tasks on this machine, and the back end that was asked for."""
+    policy = json.loads(text)
+    backend, denied = policy.pop("backend"), Caps.FS_WRITE
+    for name in policy.pop("denied"):
+        denied |= Caps.from_name(name)
+    policy["limits"] = Limits(**policy["limits"])
+    # The host's /tmp is hidden as well as mounted over, so that neither is the only wall.
+    policy["deny_read"].append(TEMPORARY)
+    if not _is_replaced(state := os.path.realpath(state_folder())):
+        policy["deny_read"].append(state)
+    return Sandbox("read-only", denied=denied, **policy), backend
+
+
+def left_out(sandbox: Sandbox) -> list[str]:
+    """A line for each thing that `sandbox` allows, and that tasks do not get."""
+    lines = []
+    if sandbox.allow_write or sandbox.filesystem == "danger-full-access":
+        lines.append("tasks write nothing on the host, whatever the settings allow")
+    if network_mode(sandbox) == "allow-all":
+        lines.append("tasks do not share the host's network. Name hosts with --allow-host")
+    for path in filter(_is_replaced, sandbox.allow_read):
+        lines.append(f"tasks cannot read {visible(path)}, since they have their own. Move it")
+    return lines
+
+
+def _is_replaced(path: str) -> bool:
+    return any(is_within(path, folder) for folder in _REPLACED)
