@@ -251,5 +251,6 @@ class _Compiler(Control):
         absent = s.Literal(node.at, None)
         policy, options = self.operands([node.policy or absent, node.options or absent])
         body = self.routine(BLOCK, self.resolution.scopes[id(node)], [], node)
+        self.effects += 1  # an unknown name before the block must fail before it runs
         named = self.load("UNSET") if node.policy is None else policy.node
         return Code(self.make("enter(B, P, O)", B=body.node, P=named, O=options.node))

@@ -192,6 +192,8 @@ class ExpressionParser(Cursor):
             is_operand = following.kind in ("number", "string", "template") or is_name(following)
             if is_operand and following.text not in _FOLLOWERS:
                 raise BadSource(outside_core(token.text), token.at)
+        if token.text == "new" and following.text[:1].isupper() and not following.on_new_line:
+            raise BadSource(f"there is no 'new': write {following.text}(...)", token.at)
         name = s.Name(token.at, self.advance().text)
         if following.kind == "=>":
             return self.arrow(token.at, [token.text])

@@ -333,6 +333,7 @@ def _arithmetic(operator: str, a: Code, b: Code) -> tuple[LiteralString, bool]:
         return "A + B if meter is None or type(A) in NUMBERS else add(rt, A, B)", False
     if operator == "*":
         return _product(a, b), has_float or (a.kind in _NUMERIC and b.kind in _NUMERIC)
+    # A long division is never inline: for it Python 3.12 imports a module, which needs builtins.
     if operator == "/":
         if has_float:
             return "A / B", True
@@ -340,14 +341,14 @@ def _arithmetic(operator: str, a: Code, b: Code) -> tuple[LiteralString, bool]:
             return "A // B if type(A) is int else A / B", True
         return (
             "A / B if type(A) is float or type(B) is not int else A // B if type(A) is int"
-            " and (meter is None or LEAST < B < SMALL) else divide(rt, A, B)"
+            " and LEAST < B < SMALL else divide(rt, A, B)"
         ), True
     if operator == "%":
         if _is_small(b):
             return "A % B if type(A) is not str else modulo(rt, A, B)", True
         return (
-            "A % B if type(A) is not str and (meter is None or type(B) is int"
-            " and LEAST < B < SMALL) else modulo(rt, A, B)"
+            "A % B if type(A) is not str and type(B) is int and LEAST < B < SMALL"
+            " else modulo(rt, A, B)"
         ), True
     return "power(rt, A, B)", True
 

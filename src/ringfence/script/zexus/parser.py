@@ -61,7 +61,11 @@ class _Parser(ExpressionParser):
         if word == "print" and self.at_bare_print():
             self.advance()
             return s.Call(at, s.Name(at, word), [self.expression()])
-        if word == "use" and following.kind in ("{", "string"):
+        if (
+            word == "use"
+            and following.kind in ("{", "string", "word")
+            and starts_operand(following)
+        ):
             return self.use()
         if word == "export" and following.kind in ("{", "word"):
             return self.export()
@@ -91,8 +95,10 @@ class _Parser(ExpressionParser):
         if following.kind == "<":  # channel<integer> name
             return self.peek(3).kind == ">"
         if following.kind == "(":
-            return self.heads_body(following) and not self.after(following).on_new_line
-        return following.kind in ("{", ">>") or following.text in ("let", "const", "true", "false")
+            after = self.after(following)
+            has_message = following.spaced and after.kind == ","  # verify (x > 0), "message"
+            return has_message or (self.heads_body(following) and not after.on_new_line)
+        return following.text in ("{", ">>", "!", "not", "let", "const", "true", "false")
 
     def declaration(self) -> Node | None:
         word, following = self.token.text, self.peek()
