@@ -25,16 +25,16 @@ const MEANINGS: Record<string, string> = {
 const TRUST = "Review the project's settings";
 const RESET = "Drop this session's changes and approvals";
 const DONE = "Done";
-// The engine's timeout should come first, so that the model hears of silence, not of a refusal.
-const LATER_MS = 250;
+// pi puts its countdown at the end of a dialog's text.
+const COUNTDOWN = "\n\nNo answer is a refusal";
 
 /** Refusal stands first: the Enter that was meant for the editor must not approve. */
 export async function approve(ctx: ExtensionContext, question: Data, signal: AbortSignal) {
   const refuses = (choice: Data) => Number(choice.answer === "deny");
   const choices: Data[] = [...question.choices].sort((a, b) => refuses(b) - refuses(a));
   const labels = choices.map((choice) => choice.label);
-  const timeout = question.timeout * 1000 + LATER_MS;
-  const picked = await ctx.ui.select(question.text, labels, { signal, timeout });
+  const timeout = question.timeout * 1000;
+  const picked = await ctx.ui.select(question.text + COUNTDOWN, labels, { signal, timeout });
   return choices.find((choice) => choice.label === picked)?.answer ?? "deny";
 }
 
@@ -42,7 +42,7 @@ export async function offerTrust(engine: Engine, ctx: ExtensionContext, state: D
   const { text, token } = state.untrusted;
   const choices = ["Keep my stricter settings", "Trust these settings for this project"];
   const timeout = state.settings.approvalTimeoutSeconds * 1000;
-  if ((await ctx.ui.select(text, choices, { timeout })) === choices[1]) {
+  if ((await ctx.ui.select(text + COUNTDOWN, choices, { timeout })) === choices[1]) {
     await engine.call(ctx, "trust", { token });
   }
 }
@@ -57,11 +57,17 @@ export async function sandboxCommand(engine: Engine, ctx: ExtensionContext, word
       (name) => `${LABELS[name]}: ${shown(state.settings[name])} (${state.sources[name]})`,
     );
     const title = ["Sandbox settings for this session", ...state.notices].join("\n\n");
-    const picked = await ctx.ui.select(title, [...rows, ...(state.untrusted ? [TRUST] : []), RESET, DONE]);
+    const picked = await ctx.ui.select(title, [
+      ...rows,
+      ...(state.untrusted ? [TRUST] : []),
+      RESET,
+      DONE,
+    ]);
     try {
       if (picked === TRUST) await offerTrust(engine, ctx, state);
       else if (picked === RESET) engine.reset();
-      else if (picked && rows.includes(picked)) await change(engine, ctx, names[rows.indexOf(picked)]);
+      else if (picked && rows.includes(picked))
+        await change(engine, ctx, names[rows.indexOf(picked)]);
       else return;
     } catch (error) {
       ctx.ui.notify((error as Error).message, "error");
@@ -83,7 +89,9 @@ async function change(engine: Engine, ctx: ExtensionContext, name: string): Prom
     if (value) await set(engine, ctx, name, [value]);
     return;
   }
-  const hint = Array.isArray(settings[name]) ? "Give the whole list, or none" : "Give it in seconds";
+  const hint = Array.isArray(settings[name])
+    ? "Give the whole list, or none"
+    : "Give it in seconds";
   const typed = (await ctx.ui.input(`${title}. ${hint}`))?.trim();
   if (typed) await set(engine, ctx, name, typed.split(/[\s,]+/).filter(Boolean));
 }
@@ -95,7 +103,10 @@ async function set(engine: Engine, ctx: ExtensionContext, name: string, words: s
   const list = text === "none" ? [] : words;
   await engine.override(ctx, { [name]: Array.isArray(settings[name]) ? list : text });
   if (name === "networkAllowlist" && list.length && settings.networkMode !== "allowlist") {
-    ctx.ui.notify(`These hosts are unused while the network is ${settings.networkMode}.`, "warning");
+    ctx.ui.notify(
+      `These hosts are unused while the network is ${settings.networkMode}.`,
+      "warning",
+    );
   }
 }
 

@@ -1,10 +1,12 @@
 // The client of `ringfence serve`: one process for the session, started again if it dies.
 
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
+import { realpathSync } from "node:fs";
 import type { Socket } from "node:net";
-import { delimiter, join } from "node:path";
+import { homedir } from "node:os";
+import { delimiter, join, resolve } from "node:path";
 import { type ExtensionContext, getAgentDir } from "@mariozechner/pi-coding-agent";
-import { FIX, locate } from "./locate.ts";
+import { FIX, locate, workspaceOf } from "./locate.ts";
 
 const PROTOCOL = 1;
 const START_SECONDS = 30;
@@ -34,6 +36,17 @@ export class EngineError extends Error {
   }
 }
 
+/** Flags for the places where this pi keeps code and logins, if those are not the usual ones. */
+function guardsFor(cwd: string): string[] {
+  const flags = workspaceOf(cwd) === realpathSync(cwd) ? [] : ["--deny-write", join(cwd, ".pi")];
+  const folder = resolve(getAgentDir());
+  if (folder !== join(homedir(), ".pi", "agent")) {
+    flags.push("--deny-write", folder);
+    for (const name of ["auth.json", "models.json"]) flags.push("--deny-read", join(folder, name));
+  }
+  return flags;
+}
+
 class Connection {
   ended?: Error;
   private child: ChildProcessWithoutNullStreams;
@@ -48,13 +61,17 @@ class Connection {
     const PATH = [process.env.PATH, join(getAgentDir(), "bin")].filter(Boolean).join(delimiter);
     // In a session of its own, it gets neither the terminal nor the terminal's signals.
     const options = { cwd, env: { ...process.env, PATH }, detached: true };
-    this.child = spawn(program, [...args, "serve"], options);
-    this.child.on("error", (error) => this.end(`ringfence cannot be started: ${error.message}. ${FIX}`));
+    this.child = spawn(program, [...args, "serve", ...guardsFor(cwd)], options);
+    this.child.on("error", (error) =>
+      this.end(`ringfence cannot be started: ${error.message}. ${FIX}`),
+    );
     this.child.on("close", (status, signal) => {
       const said = this.complaints.trim();
       const fix = `The next call starts it again. If it keeps failing, see \`ringfence doctor\`. ${FIX}`;
       // With status 125 it has named the cause and the fix itself.
-      this.end(status === 125 && said ? said : `ringfence ended (${signal ?? status}). ${fix}\n${said}`);
+      this.end(
+        status === 125 && said ? said : `ringfence ended (${signal ?? status}). ${fix}\n${said}`,
+      );
     });
     this.child.stdin.on("error", () => {}); // "close" follows
     this.child.stdout.setEncoding("utf8").on("data", (text: string) => this.receive(text));
@@ -166,7 +183,9 @@ export class Engine {
     try {
       command = locate(ctx.cwd);
     } catch (error) {
-      throw new Error(`[sandbox] Nothing was run: ringfence was not found. ${(error as Error).message}`);
+      throw new Error(
+        `[sandbox] Nothing was run: ringfence was not found. ${(error as Error).message}`,
+      );
     }
     this.connection = new Connection(command, ctx.cwd);
     return this.greet(this.connection, ctx.hasUI);

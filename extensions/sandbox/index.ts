@@ -34,7 +34,11 @@ export default function (pi: ExtensionAPI) {
     return !shown.has(key) && Boolean(shown.add(key));
   }
 
-  function tellUser(ctx: ExtensionContext, text: string, level: "info" | "warning" | "error"): void {
+  function tellUser(
+    ctx: ExtensionContext,
+    text: string,
+    level: "info" | "warning" | "error",
+  ): void {
     if (ctx.hasUI) ctx.ui.notify(text, level);
     else console.error(text);
   }
@@ -44,8 +48,12 @@ export default function (pi: ExtensionAPI) {
     try {
       const state = await engine.call(ctx, "state");
       const { filesystemMode, networkMode, approvalPolicy } = state.settings;
-      ctx.ui.setStatus("sandbox", `sandbox: ${filesystemMode}, network ${networkMode}, ${approvalPolicy}`);
-      for (const notice of state.notices.filter(isNew)) tellUser(ctx, `[sandbox] ${notice}`, "warning");
+      ctx.ui.setStatus(
+        "sandbox",
+        `sandbox: ${filesystemMode}, network ${networkMode}, ${approvalPolicy}`,
+      );
+      for (const notice of state.notices.filter(isNew))
+        tellUser(ctx, `[sandbox] ${notice}`, "warning");
       return state;
     } catch (error) {
       ctx.ui.setStatus("sandbox", "sandbox: not running, so tools fail");
@@ -63,7 +71,10 @@ export default function (pi: ExtensionAPI) {
 
   for (const tool of mainTools(engine)) pi.registerTool(tool);
   for (const [flag, setting] of Object.entries(FLAGS)) {
-    pi.registerFlag(flag, { type: "string", description: `The sandbox's ${setting} for this session` });
+    pi.registerFlag(flag, {
+      type: "string",
+      description: `The sandbox's ${setting} for this session`,
+    });
   }
   for (const [name, description, command] of [
     ["sandbox", "Show or change the sandbox for this session", sandboxCommand],
@@ -99,12 +110,21 @@ export default function (pi: ExtensionAPI) {
       await offerTrust(engine, ctx, state).catch((error) => tellUser(ctx, error.message, "error"));
       state = await refresh(ctx);
     }
-    return { systemPrompt: `${event.systemPrompt}\n\n${engine.instructions}`, message: news(state) };
+    return {
+      systemPrompt: `${event.systemPrompt}\n\n${engine.instructions}`,
+      message: news(state),
+    };
   });
 
   pi.on("tool_call", async ({ toolName }) => {
-    if (toolName === "powershell" || (Object.hasOwn(SEARCH_TOOLS, toolName) && !replaced.has(toolName))) {
-      return { block: true, reason: `[sandbox] ${toolName} would run outside the sandbox. Use bash.` };
+    if (
+      toolName === "powershell" ||
+      (Object.hasOwn(SEARCH_TOOLS, toolName) && !replaced.has(toolName))
+    ) {
+      return {
+        block: true,
+        reason: `[sandbox] ${toolName} would run outside the sandbox. Use bash.`,
+      };
     }
   });
 

@@ -20,7 +20,8 @@ export function locate(cwd: string): string[] {
   // Whoever could write to the checkout that the user linked could as well change this file.
   const here = dirname(realpathSync(fileURLToPath(import.meta.url)));
   const beside = resolve(here, "../../.venv/bin/ringfence");
-  if (existsSync(resolve(here, "../../src/ringfence")) && isProgram(beside)) return isolated(beside);
+  if (existsSync(resolve(here, "../../src/ringfence")) && isProgram(beside))
+    return isolated(beside);
 
   const writable = writableFolders(cwd);
   const isExposed = (path: string) =>
@@ -58,18 +59,24 @@ function isolated(program: string): string[] {
   return python ? [python[1], "-E", "-P", program] : [program];
 }
 
+/** As the engine finds it: the nearest folder upward that holds .git, else `cwd`. */
+export function workspaceOf(cwd: string): string {
+  for (let folder = realpathSync(cwd); ; folder = dirname(folder)) {
+    if (existsSync(join(folder, ".git"))) return folder;
+    if (folder === dirname(folder)) return realpathSync(cwd);
+  }
+}
+
 /** All that commands may write, or more: the settings are searched as text, trusted or not. */
 function writableFolders(cwd: string): string[] {
-  let workspace = realpathSync(cwd);
-  while (!existsSync(join(workspace, ".git")) && workspace !== dirname(workspace)) {
-    workspace = dirname(workspace);
-  }
-  if (!existsSync(join(workspace, ".git"))) workspace = realpathSync(cwd);
+  const workspace = workspaceOf(cwd);
   const folders = ["/tmp", tmpdir()];
   // The home folder is never writable merely by being the workspace.
   if (!spellings(homedir()).some((home) => isWithin(home, workspace))) folders.push(workspace);
   for (const file of [join(homedir(), ".pi/agent"), join(workspace, ".pi")]) {
-    folders.push(...writeGrants(join(file, "settings.json")).map((each) => resolve(workspace, each)));
+    folders.push(
+      ...writeGrants(join(file, "settings.json")).map((each) => resolve(workspace, each)),
+    );
   }
   return folders.flatMap(spellings);
 }

@@ -5,7 +5,8 @@ import type { Data } from "./engine.ts";
 import { absolute, type Body, type Call, type Maker, said } from "./tools.ts";
 
 const NOT_FOUND = 127;
-const RG = ["rg", "--hidden", "--glob=!.git"];
+// A complaint about each hidden file on the way would have the user asked to reveal it.
+const RG = ["rg", "--hidden", "--no-messages", "--glob=!.git"];
 
 const grep: Body = async (params, { call, cwd }) => {
   const { pattern, path, glob, ignoreCase, literal, context, limit } = params;
@@ -18,7 +19,7 @@ const grep: Body = async (params, { call, cwd }) => {
   const result = await firstInstalled(call, cwd, [
     [...RG, ...options, ...(literal ? ["-F"] : []), ...(glob ? [`--glob=${glob}`] : []), ...rest],
     [
-      ...["grep", "-rI", "--exclude-dir=.git", literal ? "-F" : "-E", ...options],
+      ...["grep", "-rIs", "--exclude-dir=.git", literal ? "-F" : "-E", ...options],
       ...(glob ? [`--include=${glob.split("/").pop()}`] : []),
       ...rest,
     ],
@@ -27,7 +28,9 @@ const grep: Body = async (params, { call, cwd }) => {
 };
 
 const find: Body = async ({ pattern, path, limit }, { call, cwd }) => {
-  const test = pattern.includes("/") ? ["-path", `./${pattern.replaceAll("**/", "*")}`] : ["-name", pattern];
+  const test = pattern.includes("/")
+    ? ["-path", `./${pattern.replaceAll("**/", "*")}`]
+    : ["-name", pattern];
   const result = await firstInstalled(call, absolute(path || ".", cwd), [
     [...RG, "--files", `--glob=${pattern}`],
     ["find", ".", "-name", ".git", "-prune", "-o", ...test, "-print"],
@@ -58,12 +61,16 @@ async function firstInstalled(call: Call, cwd: string, [best, other]: string[][]
 }
 
 function listing(result: Data, most: number, nothing: string): Data {
-  // Status 1 with no complaint is how a search says that it found nothing.
-  const failed = result.exit_code > 1 || (result.exit_code === 1 && result.stderr);
-  if (result.cancelled || (failed && !result.stdout)) throw new Error(result.text || "aborted");
+  // With no complaint, status 1 says that nothing was found, and 2 that something was unreadable.
+  const failed = result.exit_code > 2 || (result.exit_code > 0 && result.stderr && !result.stdout);
+  if (failed) throw new Error(result.text || "aborted");
+  if (result.exit_code === 2) nothing += ". Some paths are missing or could not be read";
   const lines: string[] = result.text.split("\n").filter(Boolean);
-  const kept = lines.slice(0, Math.max(most, 1)).map((line) => host.truncateLine(line.replace(/^\.\//, "")).text);
+  const kept = lines
+    .slice(0, Math.max(most, 1))
+    .map((line) => host.truncateLine(line.replace(/^\.\//, "")).text);
   const { content, outputLines } = host.truncateHead(kept.join("\n"));
-  const more = lines.length > outputLines ? "\n\n[There is more. Narrow the search, or raise limit.]" : "";
+  const more =
+    lines.length > outputLines ? "\n\n[There is more. Narrow the search, or raise limit.]" : "";
   return said(lines.length ? content + more : nothing);
 }

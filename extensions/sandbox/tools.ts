@@ -8,7 +8,11 @@ import { approve } from "./dialogs.ts";
 import type { Data, Engine } from "./engine.ts";
 
 /** Calls the engine on behalf of one tool call. */
-export type Call = (method: string, params: Data, onOutput?: (text: string) => void) => Promise<Data>;
+export type Call = (
+  method: string,
+  params: Data,
+  onOutput?: (text: string) => void,
+) => Promise<Data>;
 
 interface Use {
   call: Call;
@@ -32,17 +36,30 @@ const IMAGES: [RegExp, string][] = [
 /** One of pi's tools with `body` in place of its own. It keeps its description and its looks. */
 export function confined(engine: Engine, make: Maker, body: Body, escalation?: string) {
   const original = make(process.cwd());
-  const escalate = escalation && { escalate: Type.Optional(Type.Boolean({ description: escalation })) };
+  const escalate = escalation && {
+    escalate: Type.Optional(Type.Boolean({ description: escalation })),
+  };
   return {
     ...original,
-    parameters: { ...original.parameters, properties: { ...original.parameters.properties, ...escalate } },
-    execute(id: string, params: Data, signal: AbortSignal, onUpdate: any, ctx: host.ExtensionContext) {
+    parameters: {
+      ...original.parameters,
+      properties: { ...original.parameters.properties, ...escalate },
+    },
+    execute(
+      id: string,
+      params: Data,
+      signal: AbortSignal,
+      onUpdate: any,
+      ctx: host.ExtensionContext,
+    ) {
       const onQuestion = (question: Data, closed: AbortSignal) => approve(ctx, question, closed);
       return body(params, {
         cwd: ctx.cwd,
-        call: (method, given, onOutput) => engine.call(ctx, method, given, { signal, onOutput, onQuestion }),
+        call: (method, given, onOutput) =>
+          engine.call(ctx, method, given, { signal, onOutput, onQuestion }),
         update: (text) => onUpdate?.(said(text)),
-        builtIn: (operations) => make(ctx.cwd, { operations }).execute(id, params, signal, undefined, ctx),
+        builtIn: (operations) =>
+          make(ctx.cwd, { operations }).execute(id, params, signal, undefined, ctx),
       });
     },
   };
@@ -100,7 +117,8 @@ const read: Body = async ({ path, offset, limit }, { call, cwd, builtIn }) => {
     if (type) image = bytes;
     return type;
   };
-  const readFile = async (file: string) => image ?? Buffer.from((await call("read", { path: file })).text);
+  const readFile = async (file: string) =>
+    image ?? Buffer.from((await call("read", { path: file })).text);
   try {
     return await builtIn({ access: async () => {}, detectImageMimeType, readFile });
   } catch (error) {

@@ -101,9 +101,7 @@ async def test_the_tools_with_a_client_that_cannot_ask(workspace, outside, home,
         assert await use("python", code="[x + 22]") == (False, "[42]")
         failed, text = await use("python", code=f"open('{outside}/a', 'w')")
         assert failed and "Traceback" in text and "[sandbox] write to" in text
-        assert (
-            "timeout" in (await use("python", code="import time; time.sleep(30)", timeout=0.2))[1]
-        )
+        assert "timeout" in (await use("python", code="import time; time.sleep(9)", timeout=0.2))[1]
 
         lock = workspace / "lock"
         assert await use("start", command="flock lock sleep 60") == (False, "[job 1 is running]")

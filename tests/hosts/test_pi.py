@@ -13,7 +13,7 @@ import subprocess
 
 import pytest
 
-from tests.hosts.pi_driver import FLAGS, PACKAGES, ROOT, Model, Pi, environment
+from tests.hosts.pi_driver import FLAGS, NODE, PACKAGES, ROOT, Model, Pi, environment
 from tests.support import descendants, eventually, is_held, need, ringfence
 
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="  # noqa: E501
@@ -40,10 +40,10 @@ def model(home):
 def start(program, model, workspace):
     started = []
 
-    def starter(*flags, install=True, **variables):
+    def starter(*flags, install=True, folder=workspace, **variables):
         if install:
             assert ringfence("install", "pi").returncode == 0
-        started.append(Pi(program, model, workspace, *flags, **variables))
+        started.append(Pi(program, model, folder, *flags, **variables))
         return started[-1]
 
     yield starter
@@ -148,6 +148,12 @@ def test_approvals_and_session_changes(start, model, workspace, outside):
     assert "fs=workspace-write net=deny" in pi.command("/sandbox", ["Drop", "Done"])
     assert not pi.use("write", path="d", content="d")[0]
 
+    pi.command("/approval never")
+    pi.send(type="new_session", id="new")
+    pi.until(lambda event: event.get("id") == "new")
+    assert not pi.use("bash", command="true")[0]
+    assert "SANDBOX_STATE: fs=workspace-write net=deny allowlist=none approval=on-f" in model.seen
+
 
 @on_both
 def test_streaming_cancelling_and_a_dying_engine(start, workspace):
@@ -177,6 +183,41 @@ def test_streaming_cancelling_and_a_dying_engine(start, workspace):
     run_until_it_prints()
     pi.process.kill()
     eventually(lambda: not is_held(lock))
+
+
+def test_unusual_folders_and_optional_tools(start, workspace, home, scratch, in_tmp, monkeypatch):
+    need("rg")
+    (inner := workspace / "inner").mkdir()
+    (inner / "open.txt").write_text("needle public\n")
+    (inner / "private.txt").write_text("needle SECRET\n")
+    settle(home / ".pi/agent", denyRead=[str(inner / "private.txt")])
+    shutil.copy(home / ".pi/agent/models.json", in_tmp)
+    monkeypatch.setenv("PI_CODING_AGENT_DIR", str(in_tmp))
+    (programs := scratch / "bin").mkdir()
+    for name in ("grep", "find", "mkdir"):
+        (programs / name).symlink_to(shutil.which(name))
+    tools = "bash,read,write,grep,find,powershell"
+    variables = {"PATH": f"{NODE}:{programs}", "PI_CODING_AGENT_DIR": str(in_tmp)}
+    pi = start("--tools", tools, folder=inner, **variables)
+
+    for _ in ("without rg", "with it"):  # and neither asks about the hidden file
+        assert pi.use("grep", pattern="needle", glob="*.txt")[1] == "open.txt:1:needle public"
+        assert pi.use("grep", pattern="absent")[1].startswith("No matches found. Some paths")
+        assert pi.use("grep", pattern="(")[0]
+        assert pi.use("find", pattern="**/open.*") == (False, "open.txt")
+        (programs / "rg").unlink(missing_ok=True)
+        (programs / "rg").symlink_to(shutil.which("rg"))
+    assert "would run outside the sandbox" in pi.use("powershell", command="echo hi")[1]
+
+    pi.command("/approval never")
+    assert not pi.use("write", path="allowed.ts", content="")[0]
+    for path in (".pi/extensions/x.ts", f"{in_tmp}/extensions/x.ts"):
+        assert pi.use("write", path=path, content="")[1].startswith("[sandbox] write to")
+    pi.use("bash", command="mkdir -p made .pi/extensions")
+    assert (inner / "made").exists() and not (inner / ".pi/extensions").exists()
+    assert pi.use("read", path=f"{in_tmp}/models.json")[1].startswith("[sandbox]")
+    pi.command("/sandbox filesystemMode danger-full-access")
+    assert not pi.use("bash", command="mkdir ~/anywhere")[0]
 
 
 def test_project_settings_wait_for_trust(start, workspace, outside, home):

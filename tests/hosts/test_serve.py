@@ -122,9 +122,8 @@ def test_only_a_timely_answer_on_offer_allows(connect, outside):
 
     client.call("override", settings={"approvalTimeoutSeconds": 0.1})
     assert "no answer came" in client.error("write", **write)["message"]
-    assert not client.call("answer", question=client.question()["question"], answer="allow")[
-        "accepted"
-    ]
+    late = client.question()["question"]
+    assert client.call("answer", question=late, answer="allow") == {"accepted": False}
     assert not (outside / "a").exists()
 
     client.call("override", settings={"approvalTimeoutSeconds": 60})

@@ -93,8 +93,8 @@ class ToolServer:
             on_list_tools=self._list,
             on_call_tool=self._call,
         )
-        async with stdio_server() as streams:
-            await server.run(*streams, server.create_initialization_options())
+        async with stdio_server() as (requests, replies):
+            await server.run(requests, replies, server.create_initialization_options())
 
     async def _list(self, _context: Context, _params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_described(*each) for each in TOOLS.items()])
@@ -175,7 +175,7 @@ def _described(name: str, tool: type[Tool]) -> types.Tool:
 
 def _can_ask(context: Context) -> bool:
     capabilities = context.session.client_capabilities
-    ways = capabilities and capabilities.elicitation
+    ways = capabilities.elicitation if capabilities else None
     return ways is not None and (ways.form is not None or ways.url is None)
 
 
