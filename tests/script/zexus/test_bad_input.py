@@ -3,6 +3,7 @@
 import itertools
 import random
 import re
+import sys
 
 import pytest
 
@@ -138,6 +139,11 @@ def test_long_and_deep_programs_work(source, expected):
 def test_nesting_past_the_limit_is_refused(source):
     with pytest.raises(ScriptError, match=r"nested more than \d+ deep"):
         value_of(source)
+
+
+@pytest.mark.skipif(sys.version_info[:2] == (3, 12), reason="its fixed limit on C calls is lower")
+def test_recursion_through_a_builtin():
+    assert value_of("action f(n) { n == 0 ? 0 : 1 + map([n - 1], f)[0] }; f(1024)") == 1024
 
 
 def test_size_past_the_limit_is_refused():

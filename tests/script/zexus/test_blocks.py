@@ -223,9 +223,13 @@ def test_eval_file_is_put_back_and_obeys_inherit(here):
 def test_writes_are_undone_even_when_the_stack_overflows():
     program = """
         let xs = []; let n = 0
-        action dive() { try { dive() } catch { }; sandbox(deny = ["x"]) { xs.push(1); n += 1 } }
-        dive(); [xs, n]"""
-    assert value_of(program) == [[], 0]
+        action dive(left) {
+          try { if left { dive(left - 1) } } catch { overflowed = true }
+          sandbox(deny = ["x"]) { xs.push(1); n += 1 }
+        }
+        let overflowed = false
+        dive(20000); [xs, n, overflowed]"""
+    assert value_of(program) == [[], 0, True]
 
 
 def test_entering_copies_nothing_that_the_block_does_not_write():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Container
 from functools import partial
 from time import monotonic
@@ -17,6 +18,10 @@ from ringfence.script.zexus.parser import parse
 from ringfence.script.zexus.resolver import Resolution, Scope
 
 PROGRAM, BLOCK = "<program>", "sandbox block"
+
+# CPython 3.13.0 forgets its recursion limit in a hot call of a function with `*args`, as ours are.
+# A call of a plain function still checks it.
+_UNCHECKED_RECURSION = sys.version_info[:2] == (3, 13)
 
 
 class Compiled(NamedTuple):
@@ -219,6 +224,8 @@ class _Compiler(Control):
         self.frame = frame
         with self.aside() as body:
             self.locate(node.at)
+            if _UNCHECKED_RECURSION:
+                self.emit("check_stack()")
             self.step()
             self.open_scope(scope, names)
             self.body(node.body, RETURN)

@@ -94,6 +94,7 @@ HELPERS: Namespace = {
     "SMALL": SMALL,
     "LEAST": -SMALL,
     "caught": failures.caught,
+    "check_stack": lambda: None,
     "count": builtins.count,
     "define_all": define_all,
     "interpolate": _interpolate,
