@@ -5,6 +5,7 @@ They take turns. The figure for ringfence includes starting the command and its 
 With --memory N, it prints instead the peak memory of each process over N tasks.
 """
 
+import compileall
 import json
 import os
 import shutil
@@ -16,6 +17,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import ringfence
 from ringfence import Sandbox
 from ringfence.files.survey import Surveyor
 from ringfence.files.workspace import Workspace
@@ -139,6 +141,7 @@ def memory(tasks, results, count):
 
 
 def main():
+    compileall.compile_dir(Path(ringfence.__file__).parent, quiet=2)  # as installing would
     with tempfile.TemporaryDirectory(prefix="ringfence-bench-", dir="/var/tmp") as folder:
         os.environ["HOME"] = folder
         os.chdir(folder)

@@ -102,6 +102,22 @@ def test_a_bad_line_is_reported_by_number_and_the_rest_run(batch, outside):
     assert set(found) == {1, 5} and not (outside / "planted").exists()
 
 
+def test_text_is_utf8_in_any_locale(batch, monkeypatch):
+    for name, value in (("LC_ALL", "C"), ("PYTHONUTF8", "0"), ("PYTHONCOERCECLOCALE", "0")):
+        monkeypatch.setenv(name, value)
+    task = {"id": 1, "command": "cat é; echo $A", "files": {"é": "ü"}, "env": {"A": "ñ"}}
+    assert batch([task])[1][1]["stdout"] == "üñ\n"
+
+
+def test_denied_capabilities_reach_tasks(batch, outside, monkeypatch):
+    monkeypatch.setenv("PLAIN", "x")
+    (outside / "public").write_text("x")
+    line = f"cat own {outside}/public; echo $PLAIN"
+    tasks = [{"id": n, "command": line, "files": {"own": "o"}} for n in (1, 2)]
+    assert batch(tasks[:1])[1][1]["stdout"] == "oxx\n"
+    assert batch(tasks, "--sandbox", "no-fs-read,no-env-read")[1][2]["stdout"] == "o\n"
+
+
 def test_limits(batch):
     hungry = python("x = b'x' * (200 << 20); import time; time.sleep(0.3)")
     forks = ["sh", "-c", "for n in 1 2 3 4 5 6 7 8 9 10 11 12; do sleep 0.3 & done; wait"]

@@ -16,7 +16,7 @@ VERSION_1 = (
     '{"version": 1, "id": 2, "status": "timed_out", "exit_code": 124, "stdout": "", "stderr": "", '
     '"stdout_base64": null, "stderr_base64": null, "truncated": false, "duration": 0.206837, '
     '"denials": [{"kind": "limit", "operation": "exceed", "target": "timeout", "rule": "the limit '
-    'is 0.2 s", "evidence": "observed"}], "metadata": null, "task_digest": "618abf93723fa10e"}\n'
+    'is 0.2 s", "evidence": "observed"}], "metadata": null, "task_digest": "1134ed6aa4a6c914"}\n'
 )
 
 
@@ -120,7 +120,7 @@ def test_a_changed_task_does_not_pass_for_done(run):
 def test_a_lost_task_is_tried_three_times_and_again_on_resuming(run, results):
     lost = (LOST, "its worker died")
     _, problems = run(numbered(1), lost, lost, lost)
-    assert problems == {1: "it was tried 3 times, and the last time its worker died"}
+    assert problems == {1: "it was tried 3 times: its worker died"}
     assert read_results(results) == {}
     assert run(numbered(1), lost, lost)[0].statuses == {"succeeded": 1}
 

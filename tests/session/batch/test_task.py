@@ -46,7 +46,8 @@ def test_empty_cells_of_a_data_frame_are_absent():
 
 def test_the_digest_is_fixed_for_ever_and_covers_the_work_alone():
     stored = parse_task('{"id":2,"command":["sleep","5"],"limits":{"timeout":0.2}}')
-    assert stored.digest == "618abf93723fa10e"
+    assert stored.digest == "1134ed6aa4a6c914"
+    assert task(limits={"memory": "1K"}).digest == task(limits={"memory": 1024.0}).digest
     assert task().digest == task(id="b", metadata=1, input=None).digest != task(input="x").digest
 
 

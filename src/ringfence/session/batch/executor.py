@@ -15,8 +15,7 @@ from ringfence.policy.sandbox import Sandbox
 from ringfence.policy.text import visible
 from ringfence.session.batch.policy import TEMPORARY, WORKSPACE, decode_policy
 from ringfence.session.batch.results import result_line, status_of
-from ringfence.session.batch.task import Task
-from ringfence.session.command import Command, from_line
+from ringfence.session.batch.task import Task, command_of
 from ringfence.session.result import Result
 from ringfence.session.runner import Runner
 from ringfence.session.streams import Streams
@@ -52,7 +51,9 @@ class Executor:
             result = self._run(task)
         except UsageError as error:
             return REFUSED, str(error)
-        except SandboxUnavailable as error:
+        except EOFError:
+            raise
+        except Exception as error:  # whatever one task provokes must not hold up all the others
             return self._blame(error)
         status = status_of(result)
         for notice in result.notices if status == "failed" else ():
@@ -60,23 +61,21 @@ class Executor:
                 return LOST, notice.removeprefix(_ENDED_BY_US)
         return status, result_line(task, result)
 
-    def _blame(self, failure: SandboxUnavailable) -> Reply:
+    def _blame(self, failure: Exception) -> Reply:
         """An empty task tells a fault of this task from a fault of the machine or the policy."""
         self._surveyor.forget()
         try:
             self._run(_NOTHING)
         except RingfenceError as error:
             return BROKEN, str(error)
-        return LOST, str(failure)
+        return LOST, str(failure) if isinstance(failure, RingfenceError) else repr(failure)
 
     def _run(self, task: Task) -> Result:
         limits = self._sandbox.limits.narrow(Limits(**{"output": None, **task.limits}))
-        words = task.command
-        command = Command(
-            from_line(words).argv if isinstance(words, str) else tuple(words),
-            words if isinstance(words, str) else None,
+        given = command_of(task)
+        command = given.replace(
             cwd=WORKSPACE,
-            env={"TMPDIR": TEMPORARY, **task.env},
+            env={"TMPDIR": TEMPORARY, **(given.env or {})},
             timeout=limits.timeout or DEFAULT_TIMEOUT,
             private=(TEMPORARY, WORKSPACE),
             own_network=True,

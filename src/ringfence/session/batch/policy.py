@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 
 from ringfence.files.state import state_folder
-from ringfence.policy.caps import Caps
+from ringfence.policy.caps import Caps, parse_denied
 from ringfence.policy.limits import Limits
 from ringfence.policy.paths import is_within
 from ringfence.policy.sandbox import Sandbox, network_mode
@@ -33,7 +33,7 @@ def encode_policy(
         "allow_read": [path for path in whole(sandbox.allow_read) if not _is_replaced(path)],
         "deny_read": [*whole(sandbox.deny_read), *(p for p in hidden if not _is_replaced(p))],
         "pass_env": sandbox.pass_env,
-        "denied": [cap.name for cap in sandbox.denied],
+        "denied": ",".join(f"no-{cap.name()}" for cap in sandbox.denied | Caps.FS_WRITE),
         "limits": vars(sandbox.limits),
         "backend": backend,
     }
@@ -43,9 +43,7 @@ def encode_policy(
 def decode_policy(text: str) -> tuple[Sandbox, str | None]:
     """The sandbox for tasks on this machine, and the back end that was asked for."""
     policy = json.loads(text)
-    backend, denied = policy.pop("backend"), Caps.FS_WRITE
-    for name in policy.pop("denied"):
-        denied |= Caps.from_name(name)
+    backend, denied = policy.pop("backend"), parse_denied(policy.pop("denied"))
     policy["limits"] = Limits(**policy["limits"])
     # The host's /tmp is hidden as well as mounted over, so that neither is the only wall.
     policy["deny_read"].append(TEMPORARY)

@@ -78,7 +78,7 @@ class Batch:
         if word == BROKEN:
             raise SandboxUnavailable(text)
         if word == LOST:
-            self._pass_over(line, f"it was tried {ATTEMPTS} times, and the last time {text}")
+            self._pass_over(line, f"it was tried {ATTEMPTS} times: {text}")
         elif word == REFUSED:
             self._pass_over(line, text)
         else:

@@ -12,7 +12,7 @@ from ringfence.policy.errors import UsageError
 from ringfence.policy.limits import Limits, parse_size
 from ringfence.policy.text import did_you_mean, visible
 from ringfence.policy.value import Value
-from ringfence.session.command import from_argv, from_line, with_options
+from ringfence.session.command import Command, from_argv, from_line, with_options
 
 _KEYS = ("id", "command", "files", "input", "env", "limits", "metadata")
 _LIMITS = ("timeout", "memory", "processes", "output")
@@ -42,19 +42,32 @@ def parse_task(line: str) -> Task:
         if key not in data:
             raise UsageError(f'it has no "{key}"')
     _check_depth(data)
-    env = _expect("env", data.get("env", {}), dict)
-    env = {name: value for name, value in env.items() if value is not None}
-    with_options(from_argv(["true"]), None, env, None)
-    return Task(
+    task = Task(
         _identifier(data["id"]),
-        _digest(data),
+        "",
         _command(data["command"]),
         _files(_expect("files", data.get("files", {}), dict)),
         _content("input", data.get("input", ""), ("text", "base64")),
-        env,
+        _variables(_expect("env", data.get("env", {}), dict)),
         _limits(_fields("limits", data.get("limits", {}), _LIMITS)),
         data.get("metadata"),
     )
+    command_of(task)
+    return task.replace(digest=_digest(task))
+
+
+def command_of(task: Task) -> Command:
+    """Its words reach the program as UTF-8, whatever this machine's locale."""
+
+    def native(text: object, what: str = "the command") -> str:
+        return os.fsdecode(_encode(what, _expect(what, text, str)))
+
+    if isinstance(task.command, str):
+        command = from_line(native(task.command))
+    else:
+        command = from_argv([native(word, "an argument") for word in task.command])
+    env = {native(name, "env"): native(value, "env") for name, value in task.env.items()}
+    return with_options(command, None, env, None)
 
 
 def _decode(line: str) -> object:
@@ -119,11 +132,20 @@ def _check_depth(data: object) -> None:
     raise UsageError(f"it is nested more than {_DEEPEST} deep")
 
 
-def _digest(data: dict[str, Any]) -> str:
-    """Results store this, so how it is made can never change."""
-    work = {key: data[key] for key in data.keys() - {"id", "metadata"}}
-    text = json.dumps(work, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+def _digest(task: Task) -> str:
+    """Of what the task means, not how it is spelt. Results store this, so it can never change."""
+
+    def hashed(content: bytes) -> str:
+        return hashlib.sha256(content).hexdigest()
+
+    files = {path: [hashed(content), executable] for path, content, executable in task.files}
+    work = [task.command, files, hashed(task.input), task.env, task.limits]
+    return hashed(json.dumps(work, sort_keys=True).encode())[:16]
+
+
+def _variables(given: dict[str, Any]) -> dict[str, str]:
+    present = ((name, value) for name, value in given.items() if value is not None)
+    return {name: _expect(f"the variable {_shown(name)}", value, str) for name, value in present}
 
 
 def _fields(what: str, value: object, known: tuple[str, ...]) -> dict[str, Any]:
@@ -165,11 +187,9 @@ def _identifier(value: object) -> str | int:
 
 def _command(value: object) -> str | list[str]:
     if isinstance(value, list):
-        from_argv(value)
         return value
     if not isinstance(value, str) or not value.strip():
         raise UsageError('command must be a shell line, or a list such as ["python3", "main.py"]')
-    from_line(value)
     return value
 
 

@@ -36,7 +36,7 @@ _NOT_LINES = (
     (r'(?i)"?(id|command)"?\s*[,;\t|]|sep=.$', "a table. Export it as JSON Lines, a task a line"),
 )
 _PADDING = " \t\n\0\x1a\xa0\u200b\ufeff"  # a mark can be on any line once files are joined
-_COMMENTS = ("#", "//")
+_COMMENTS = ("#", "//", "```")
 _UNDECODED = "\udcff"  # no valid text decodes to this
 codecs.register_error(__name__, lambda error: (_UNDECODED, getattr(error, "end", 0)))
 
