@@ -419,6 +419,16 @@ def test_tracing(backend, workspace, outside):
     assert done.returncode == (0 if backend.gives("trace") else 125)
 
 
+@pytest.mark.parametrize("backend", [n for n in _OLD if "namespaces" not in n], indirect=True)
+def test_a_hidden_socket_that_goes_ends_no_command(backend, workspace, in_tmp):
+    with socket.create_server(str(in_tmp / "service"), family=socket.AF_UNIX):
+        running = backend.open().start("touch up; until [ -e go ]; do sleep .01; done; sleep .1")
+        eventually((workspace / "up").exists)
+    (in_tmp / "service").unlink()
+    (workspace / "go").touch()
+    ok(running.wait())
+
+
 def test_a_terminal_with_an_interrupt(backend, workspace):
     program = """
         import fcntl, os, termios, time

@@ -17,6 +17,9 @@ NUMBERS: dict[str, tuple[int | None, ...]] = {
     "socket": (41, 359, 198, 281),
     "socketcall": (None, 102, None, None),
     "seccomp": (317, 354, 277, 383),
+    "clone": (56, 120, 220, 120),
+    "unshare": (272, 310, 97, 337),
+    "clone3": (435,) * 4,
     "execve": (59, 11, 221, 11),
     "execveat": (322, 358, 281, 387),
     "add_key": (248, 286, 217, 309),
@@ -53,6 +56,7 @@ REFUSED = {
     # Programs cope when these are missing, so that is how they look.
     errno.ENOSYS: (
         "add_key", "request_key", "keyctl", "io_uring_setup", "io_uring_enter", "io_uring_register",
+        "clone3",  # its flags are behind a pointer, and the C library falls back on clone
     ),
     errno.EPERM: (
         "bpf", "perf_event_open", "userfaultfd", "syslog", "open_by_handle_at",
@@ -126,6 +130,7 @@ def _section(convention: int) -> bytes:
 
     allow, no_family = verdict(ALLOW), refuse(errno.EAFNOSUPPORT)
     typing = (when(request, refuse(errno.EPERM)) for request in _TYPING_INTO_A_TERMINAL)
+    no_new_mounts = when_any_bit(kernel.NEW_MOUNTS, refuse(errno.EPERM))
     families = (when(family, allow) for family in _SOCKET_FAMILIES)
     return b"".join(
         [
@@ -135,6 +140,8 @@ def _section(convention: int) -> bytes:
             call("socket", load_argument(0), *families, no_family),
             # Here the family is behind a pointer, where no filter can look.
             call("socketcall", load_argument(0), when(_SOCKETCALL_SOCKET, no_family), allow),
+            # A mount that vanishes is restored in the command's own namespace, and in no copy.
+            *(call(name, load_argument(0), no_new_mounts, allow) for name in ("clone", "unshare")),
             *(call(name, refuse(code)) for code, names in REFUSED.items() for name in names),
             allow,
         ]

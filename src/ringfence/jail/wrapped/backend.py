@@ -8,7 +8,7 @@ import fcntl
 import os
 import select
 
-from ringfence.files.probe import LINK
+from ringfence.files.probe import LINK, SOCKET
 from ringfence.jail import interpreter, kernel, landlock
 from ringfence.jail.cell import HelperGone
 from ringfence.jail.features import cannot, refuse_missing
@@ -108,7 +108,11 @@ class _Cell(ProcessCell):
         self._init, self.root, table = handles
         self._changes.register(table, select.POLLPRI)
         if mount := self._unenforced():
-            raise cannot(self._backend, f"make {mount.path} {mount.access}", "Drop that rule")
+            # Not `CannotEnforce`: a command may be the cause, and must not earn a weaker back end.
+            raise SandboxUnavailable(
+                f"{self._backend} did not make {visible(mount.path)} {mount.access}. Try again, "
+                "or drop that rule"
+            )
         if meter:
             meter.begin(self.root, ("/dev/shm", *job.private))
         if network_mode(job.sandbox) != "allow-all":
@@ -152,7 +156,8 @@ class _Cell(ProcessCell):
             try:
                 fd = os.open(mount.path[1:], os.O_PATH | os.O_NOFOLLOW, dir_fd=self.root)
             except (FileNotFoundError, NotADirectoryError):
-                if mount.guards or mount.access == WRITABLE:
+                is_service = job.survey.kinds[mount.path] == SOCKET  # those come and go
+                if (mount.guards and not is_service) or mount.access == WRITABLE:
                     return mount
                 continue
             try:
