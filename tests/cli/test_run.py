@@ -213,3 +213,29 @@ def test_the_start_up_path_stays_lean():
     loaded = set(done.stdout.decode().split())
     assert "ringfence.jail.plan" in loaded
     assert not loaded & {"typing", "re", "json", "enum", "dataclasses", "subprocess", "argparse"}
+
+
+def test_process_substitution_in_the_callers_shell():
+    assert shell("ringfence run -- cat <(echo a) <(echo b)") == "a\nb\n"
+    assert "Bad file descriptor" in shell("ringfence run -c 'echo x >&3' 3> file")
+
+
+def test_a_writable_python_path_is_pointed_out():
+    assert "is on PYTHONPATH" in shell("PYTHONPATH=src ringfence run -- true")
+    assert shell("ringfence run -- env PYTHONPATH=src true") == ""
+
+
+def test_a_secret_git_setting_is_blanked_without_breaking_git():
+    settings = (
+        "GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=http.proxy GIT_CONFIG_VALUE_0=http://u:pw@a.test"
+    )
+    line = "git status -s && git config http.proxy"
+    assert shell(f"{settings} ringfence run -c '{line}'") == ""
+    assert "u:pw" in shell(f"{settings} ringfence run --pass-env 'GIT_*' -c '{line}'")
+
+
+def test_a_command_cannot_suspend_ringfence_from_a_terminal(terminal):
+    process = on(terminal, "ringfence", "run", "-c", "echo up; read a; kill -TSTP $$; exit 4")
+    terminal.expect("up")
+    terminal.type("\r")
+    assert process.wait(30) == 4

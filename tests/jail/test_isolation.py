@@ -147,9 +147,11 @@ def test_a_namespace_of_its_own_does_not_unmount_a_cover(session, home):
     need("unshare")
     (home / ".ssh").mkdir()
     (home / ".ssh/id").write_text("SECRET")
-    for wrapper in ("", "unshare -Um --keep-caps --propagation unchanged"):
+    for wrapper in ("", "unshare -U --keep-caps"):
         result = session.bash(f"{wrapper} sh -c 'echo in; umount -l ~/.ssh; cat ~/.ssh/id'")
         assert result.stdout == "in\n"
+    copy = ["unshare", "-Um", "--propagation", "unchanged", "true"]
+    assert (subprocess.run(copy).returncode, session.run(copy).exit_code) == (0, 1)
 
 
 def errors_of(calls):

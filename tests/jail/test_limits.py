@@ -94,3 +94,14 @@ def test_control_groups_are_removed(open_session):
     places = filter(None, map(cgroup.delegated, ["memory", "pids"]))
     mine = f"ringfence-{os.getpid()}-"
     assert [n for folder, _ in places for n in os.listdir(folder) if n.startswith(mine)] == []
+
+
+def test_memory_is_seen_after_the_first_thread_has_ended(open_session):
+    code = """
+        import ctypes, threading, time
+        def hog():
+            time.sleep(0.2); x = b"x" * (200 << 20); time.sleep(20)
+        threading.Thread(target=hog).start()
+        ctypes.CDLL(None).pthread_exit(None)"""
+    result = open_session(limits=Limits(memory=64 * MB)).run(python(code))
+    assert limits_hit(result) == ["memory"]

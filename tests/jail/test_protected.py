@@ -4,11 +4,15 @@ import json
 import os
 import shlex
 import shutil
+import socket
 import subprocess
+import tempfile
 
 import pytest
 
-from ringfence import Session
+from ringfence import Answer, SandboxUnavailable, Session
+from ringfence.files import sentry
+from ringfence.files.state import set_aside_folder
 from tests.support import eventually, git, ok, ringfence
 
 pytestmark = pytest.mark.kernel
@@ -215,3 +219,105 @@ def test_a_command_is_ended_when_a_guard_cannot_be_restored(session, workspace):
         eventually(running.read)
         (workspace / ".mcp.json").unlink()
         assert "can no longer be guarded" in running.wait(30).text
+
+
+def test_one_awkward_name_does_not_shield_the_others(session, workspace):
+    session.bash(f"mkdir .claude; touch .claude/settings{'é' * 118}.json .mcp.json .git/commondir")
+    assert git(workspace, "status", "--porcelain") == ""
+    assert not (workspace / ".git/commondir").exists()
+
+
+def test_the_workspace_cannot_be_turned_into_a_git_folder(session, workspace):
+    result = session.bash("cp -r .git/objects .git/refs .git/config .git/HEAD .")
+    assert [denial.target for denial in result.denials] == [f"{workspace}/HEAD"]
+    assert not (workspace / "HEAD").exists() and (workspace / "config").exists()
+
+
+def test_a_command_that_started_while_a_file_was_planted_cannot_keep_it(session, workspace):
+    (workspace / ".mcp.json").write_text("planted by another command")
+    with session.start("echo up; until echo mine > .mcp.json; do sleep 0.01; done") as running:
+        eventually(running.read)
+        sentry.sweep([(str(workspace), ".mcp.json", ())], set_aside_folder)
+        assert running.wait(30).denials[0].target == f"{workspace}/.mcp.json"
+    assert not (workspace / ".mcp.json").exists()
+
+
+def test_an_approval_for_once_does_not_end_the_watch(workspace):
+    answers = [Answer.DENY, Answer.ALLOW]
+    with Session(workspace, approver=lambda _: answers.pop()) as session:
+        with session.start("sleep 60"):
+            session.write(".mcp.json", "{}")
+        assert (workspace / ".mcp.json").read_text() == "{}"
+        (workspace / ".mcp.json").unlink()
+        session.bash("echo x > .mcp.json")
+    assert not (workspace / ".mcp.json").exists()
+
+
+def test_a_planted_repository_does_not_drop_the_projects_denials(workspace):
+    for folder in (".pi", "sub"):
+        (workspace / folder).mkdir()
+    (workspace / ".pi/settings.json").write_text('{"sandbox": {"denyRead": ["README"]}}')
+    for line in ("mkdir .git; cat ../README", "cat ../README"):
+        assert ringfence("run", "-c", line, cwd=workspace / "sub").returncode == 1
+    (workspace / ".pi/settings.json").unlink()
+    assert ringfence("run", "cat", "../README", cwd=workspace / "sub").stdout == "hello\n"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "mkdir -p .git/modules/x; printf '[core]\\nhooksPath={0}/*\\n' > .git/modules/x/config",
+        "mkdir -p .git/modules/x; touch .git/modules/x/config; ln -s '{0}/*' .git/modules/x/hooks",
+    ],
+)
+def test_the_sweep_cannot_be_aimed_at_the_users_files(open_session, outside, line):
+    (outside / "mine").touch()
+    ok(open_session().bash(line.format(outside)))
+    ok(open_session(allow_write=[outside]).bash("true"))
+    assert (outside / "mine").exists()
+
+
+def test_a_moved_symlink_is_reported(session):
+    assert "was set aside" in session.bash("mkdir cfg; ln -s cfg .claude").text
+
+
+def test_a_shut_modules_folder_stops_the_next_command(session, workspace):
+    ok(session.bash("mkdir -p .git/modules/x; cd .git/modules; seq 10001 | xargs touch"))
+    with pytest.raises(SandboxUnavailable, match="cannot be protected"):
+        session.bash("true")
+
+
+def test_a_missing_head_does_not_expose_the_main_repository(open_session, in_tmp):
+    git(in_tmp, "init", "-q", "main")
+    git(in_tmp / "main", "commit", "-qm", "First", "--allow-empty")
+    git(in_tmp / "main", "worktree", "add", "-q", "../linked")
+    session = open_session(in_tmp / "linked")
+    ok(session.bash("mv ../main/.git/HEAD ../main/.git/H"))
+    assert refuses(session, "../main/.git/hooks/pre-commit")
+
+
+def test_a_file_that_is_still_open_loses_nothing_across_filesystems(
+    session, workspace, monkeypatch
+):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as elsewhere:
+        monkeypatch.setenv("XDG_STATE_HOME", elsewhere)
+        line = "{ while [ -e .mcp.json ]; do sleep 0.01; done; echo precious; } > .mcp.json"
+        restore = session.bash(line).denials[0].note.partition("restore it with: ")[2]
+        assert git(workspace, "status", "--porcelain") == ""
+        subprocess.run(restore, shell=True, check=True)
+    assert (workspace / ".mcp.json").read_text() == "precious\n"
+
+
+def test_a_closed_socket_or_a_removed_worktree_ends_nothing(
+    open_session, workspace, scratch, in_tmp, monkeypatch
+):
+    monkeypatch.setenv("RINGFENCE_MAX_LANDLOCK", "6")
+    git(workspace, "worktree", "add", "-q", scratch / "linked")
+    (in_tmp / "agent").mkdir()
+    with socket.socket(socket.AF_UNIX) as agent:
+        agent.bind(str(in_tmp / "agent/socket"))
+        with open_session().start("echo up; sleep 60") as running:
+            eventually(running.read)
+            shutil.rmtree(in_tmp / "agent")
+            git(workspace, "worktree", "remove", scratch / "linked")
+            assert running.wait(1) is None

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from ringfence.cli import flags
 from ringfence.cli.flags import Flag
 from ringfence.files.workspace import current_folder
 from ringfence.policy.errors import SandboxUnavailable, UsageError
+from ringfence.policy.paths import is_within
+from ringfence.policy.text import visible
 from ringfence.session.command import from_argv, from_line
 from ringfence.session.configuration import Configuration
 from ringfence.session.engine import Engine
@@ -51,6 +54,7 @@ def main(argv: list[str]) -> int:
     streams = Passthrough(capture=options["json"])
     with open_session(options) as session:
         command = started_here(command, session)
+        _warn_of_python_path(session)
         if options["draft"]:
             from ringfence.cli.draft import run_in_draft
 
@@ -74,6 +78,26 @@ def started_here(command: Command, session: Session) -> Command:
     here = current_folder()
     rules = session._engine.runner.surveyor.rules(session.sandbox)
     return command.replace(cwd=here) if rules.can_read(here) else command
+
+
+def _warn_of_python_path(session: Session) -> None:
+    """Python heeds PYTHONPATH before any code of ours runs, so this can only be said."""
+    if not os.environ.get("PYTHONPATH"):
+        return None
+    rules = session._engine.runner.surveyor.rules(session.sandbox)
+    for entry in map(os.path.realpath, os.environ["PYTHONPATH"].split(os.pathsep)):
+        if (
+            is_within(entry, session.workspace)
+            and rules.can_write(entry)
+            and not rules.can_write("/")
+        ):
+            warning = (
+                f"ringfence: commands can write to {visible(entry)}, which is on PYTHONPATH, so "
+                "ringfence itself could import what they leave there. Set it inside instead: "
+                "ringfence run -- env PYTHONPATH=... COMMAND"
+            )
+            return print(warning, file=sys.stderr, flush=True)
+    return None
 
 
 def open_session(options: Mapping[str, Any]) -> Session:

@@ -43,7 +43,7 @@ class Repository:
         if folder == marker or self._checkout_of(folder) == top:
             self.folders += [folder, common]
         self._add(folder, top)
-        self._add(common, None)
+        self._add(self._named_common(folder), None)
 
     def _target(self, marker: str) -> str:
         """The git folder that `.git` is, links to or names."""
@@ -58,11 +58,14 @@ class Repository:
 
     def _common(self, folder: str) -> str:
         """The folder that a linked worktree shares, if `folder` really lies in it."""
+        common = self._named_common(folder)
+        is_git = all(self._has(common, name) for name in ("HEAD", "config", "objects"))
+        return common if is_git else folder
+
+    def _named_common(self, folder: str) -> str:
+        """The same, whatever a command has moved out of it: this one is to be protected."""
         common = self._follow(folder, self._probe.text(f"{folder}/commondir"))
-        parts = ("HEAD", "config", "objects")
-        if parent_of(folder) == f"{common}/worktrees" and all(self._has(common, n) for n in parts):
-            return common
-        return folder
+        return common if parent_of(folder) == f"{common}/worktrees" else folder
 
     def _has(self, folder: str, name: str) -> bool:
         return self._probe.kind(f"{folder}/{name}") != ABSENT
@@ -83,7 +86,7 @@ class Repository:
         checkout = checkout or self._checkout_of(folder)
         names = ("hooks", "config", "config.worktree", "commondir", "gitdir")
         self.protected += [f"{folder}/{name}" for name in names]
-        common = self._common(folder)
+        common = self._named_common(folder)
         if common == folder and self._has(folder, "HEAD"):
             self.hooks.append(f"{folder}/hooks")
         configs = [f"{common}/config", f"{folder}/config.worktree"]
@@ -96,6 +99,9 @@ class Repository:
             is_pointer = self._probe.kind(self._probe.real(marker)) == FILE
             if self._probe.kind(marker) != ABSENT:
                 self.protected.append(marker if is_pointer else f"{marker}/config")
+                # If `.git` is spoilt, git takes a folder with a HEAD for a git folder itself.
+                if self._probe.kind(head := os.path.join(checkout, "HEAD")) != FOLDER:
+                    self.protected.append(head)
         for worktree in self._folders_in(f"{folder}/worktrees"):
             self._add(worktree, None)
         self._add_submodules(f"{folder}/modules")
@@ -128,9 +134,16 @@ class Repository:
         return True
 
     def _folders_in(self, parent: str) -> list[str]:
-        paths = [self._probe.real(f"{parent}/{name}") for name in self._names(parent)]
-        if any(self._probe.kind(path) == UNSEEN for path in paths):
-            self.protected.append(parent)
+        names = self._probe.names(parent)
+        paths = [self._probe.real(f"{parent}/{name}") for name in names or ()]
+        unseen = [path for path in (parent, *paths) if self._probe.kind(path) == UNSEEN]
+        shut = [self._probe.wall(path) for path in unseen] if names is not None else [parent]
+        # Another user's folder is shut to commands as well. Ours may have been shut by one.
+        for folder in (each for each in shut if os.stat(each).st_uid == os.geteuid()):
+            raise SandboxUnavailable(
+                f"{visible(folder)} cannot be read, or holds too much, so the worktrees and "
+                "submodules in it cannot be protected. Look at it, and restore its mode with chmod"
+            )
         return [path for path in paths if self._probe.kind(path) == FOLDER]
 
     def _names(self, folder: str) -> list[str]:

@@ -7,7 +7,7 @@ import stat
 import time
 
 from ringfence.policy.errors import SandboxUnavailable
-from ringfence.policy.paths import parent_of
+from ringfence.policy.paths import ancestors, parent_of
 from ringfence.policy.text import visible
 from ringfence.policy.value import Value
 
@@ -82,6 +82,10 @@ class Probe:
         else:
             self._kinds[path] = _KINDS.get(stat.S_IFMT(signature[0]), SPECIAL)
             self._signatures[path] = signature
+
+    def wall(self, path: str) -> str:
+        """The folder behind which the UNSEEN `path` lies."""
+        return next(each for each in ancestors(path) if self.kind(each) != UNSEEN)
 
     def resolve(self, path: str) -> Resolved:
         """Follow the absolute `path` as the kernel would. What is absent is taken as written."""

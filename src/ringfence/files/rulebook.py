@@ -46,6 +46,7 @@ class Rulebook:
         self.wanted: dict[str, bool] = {}
         self.hooks: list[str] = []
         self.notices: list[str] = []
+        self._patterns: set[str] = set()
         self._probe = probe
         self._workspace = workspace
         self._home = home_folder()
@@ -71,10 +72,14 @@ class Rulebook:
         self.guard_links.update(found.links)
         if origin != USER and is_within(real, "/dev"):  # people link such files to /dev/null
             return []
+        if origin == PROTECTED and "*" in os.path.basename(real) and path not in self._patterns:
+            origin = (
+                HIDDEN  # only a protected rule can be a pattern, and this name is from the disk
+            )
         rules = [Rule(real, operation, False, origin, reason)]
         if self._probe.kind(real) == UNSEEN:
             # Whoever owns the folder in the way can open it with chmod, so the rule covers it.
-            wall = next(each for each in ancestors(real) if self._probe.kind(each) != UNSEEN)
+            wall = self._probe.wall(real)
             if os.lstat(wall).st_uid == os.geteuid() and not os.access(wall, os.X_OK):
                 rules.append(Rule(wall, operation, False, origin, reason))
         return rules
@@ -125,7 +130,11 @@ class Rulebook:
             if names is None:
                 paths.append(agent)
             paths += [f"{agent}/{n}" for n in names or () if matches(n.rstrip("/"), pattern)]
-            paths.append(f"{agent}/{pattern}")
+            if self._probe.kind(self._probe.real(f"{agent}/{pattern}")) != ABSENT:
+                paths.append(agent)  # it could be a symlink that aims our pattern elsewhere
+            else:
+                self._patterns.add(f"{agent}/{pattern}")
+                paths.append(f"{agent}/{pattern}")
         for path in dict.fromkeys(paths):
             rules += self.deny(path, WRITE, PROTECTED, _RUNS_CODE)
         for path in (parent_of(user_settings_file()), user_settings_file(), state_folder()):

@@ -29,7 +29,10 @@ def find_workspace(named: str | os.PathLike[str] | None = None) -> Workspace:
             )
         return Workspace(os.path.realpath(given))
     here = current_folder()
-    marked = (each for each in (here, *ancestors(here)) if os.path.lexists(f"{each}/.git"))
+    # Every command can write to the temporary folders, so a `.git` there says nothing.
+    shared = {os.path.realpath(each) for each in ("/tmp", os.environ.get("TMPDIR") or "/tmp")}
+    above = (each for each in ancestors(here) if each not in shared)
+    marked = (each for each in (here, *above) if os.path.lexists(f"{each}/.git"))
     path = next(marked, here)
     if not is_within(os.path.realpath(home_folder()), path):
         return Workspace(path)

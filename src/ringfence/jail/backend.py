@@ -81,7 +81,7 @@ class Cell(Protocol):
         fds: Sequence[int | None],
         terminal: int | None = None,
     ) -> int | None:
-        """Start the command with `fds` as 0, 1, 2 and so on, where None is /dev/null.
+        """Start the command with `fds` as 0, 1, 2... None is /dev/null or, above 2, none.
 
         The slave `terminal` becomes its controlling terminal. The caller keeps its descriptors. A
         program that cannot be run says so on 2 and ends with 126 or 127. Returns the listener for

@@ -97,6 +97,8 @@ class WiredCell:
         except ConnectionError:
             self.expect("the reason")
         self._started = True
+        if terminal is not None and not self._trace:
+            self.expect("in-front")  # a Ctrl-C that came sooner would reach nobody
         return self.expect("tracing")[0] if self._trace else None
 
     def fileno(self) -> int:

@@ -59,13 +59,27 @@ class Meter:
             memory = None
         if not memory and not processes:
             return None
-        members = self._members()
-        statuses = {member: self._read(f"{member}/status") for member in members}
+        statuses = dict(map(self._status, self._members()))
         self.saw_processes(sum(_total(status, [b"Threads:"]) for status in statuses.values()))
         # The kernel refuses the fork where it can. A look is not atomic, so it gets some slack.
         if processes and self._peak > processes + max(2, processes // 4):
             return "processes"
         return "memory" if memory and self._is_over(memory, statuses) else None
+
+    def _status(self, member: str) -> tuple[str, list[bytes]]:
+        """A process whose first thread has ended shows its memory only under the others."""
+        status = self._read(f"{member}/status")
+        if _total(status, [b"Threads:"]) > 1 and not _total(status, _RESIDENT):
+            try:
+                tasks = os.open(f"{member}/task", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.root)
+                try:
+                    member = f"{member}/task/{os.listdir(tasks)[-1]}"
+                finally:
+                    os.close(tasks)
+            except (OSError, IndexError):  # it has just gone
+                return member, status
+            status = self._read(f"{member}/status")
+        return member, status
 
     def _is_over(self, limit: int, statuses: dict[str, list[bytes]]) -> bool:
         files = sum(map(self._bytes_in, self.scratch))

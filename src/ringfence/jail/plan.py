@@ -9,6 +9,7 @@ from ringfence.files.probe import ABSENT, FOLDER, LINK, SOCKET, UNSEEN
 from ringfence.policy.errors import SandboxUnavailable
 from ringfence.policy.paths import (
     HIDDEN,
+    PROTECTED,
     READ,
     USER,
     WRITE,
@@ -36,7 +37,8 @@ class Mount(Value):
     """`path` and all below it get `access`, until a deeper mount says otherwise.
 
     A covered folder is empty. A covered file cannot be opened, unless it has `content` to show.
-    `guards` is true where a command could otherwise write.
+    `guards` is true where a command could otherwise write, and `vital` if, once the host has
+    removed the path, the command must not go on without the mount.
     """
 
     path: str
@@ -44,6 +46,7 @@ class Mount(Value):
     is_folder: bool
     guards: bool = False
     content: bytes | None = None
+    vital: bool = False
 
 
 class Plan(Value):
@@ -79,7 +82,9 @@ def make_plan(survey: Survey) -> Plan:
             access = READ_ONLY if above == COVERED else above
         if access != above:
             content = survey.stand_ins.get(path)
-            mounts[path] = Mount(path, access, kinds[path] == FOLDER, above == WRITABLE, content)
+            guards = above == WRITABLE
+            vital = guards and _is_vital(survey, path)
+            mounts[path] = Mount(path, access, kinds[path] == FOLDER, guards, content, vital)
 
     watches = _watches(survey)
     anchored = [path for path, mount in mounts.items() if mount.access != WRITABLE]
@@ -104,6 +109,16 @@ def with_file(plan: Plan, path: str, content: bytes) -> Plan:
     """`plan`, with the existing file or symlink at `path` showing `content` instead."""
     others = [mount for mount in plan.mounts if mount.path != path]
     return plan.replace(mounts=(*others, Mount(path, COVERED, False, content=content)))
+
+
+def _is_vital(survey: Survey, path: str) -> bool:
+    """A socket or a secret that is gone needs no hiding, and another worktree no protecting."""
+    rule = survey.command_rules.forbidding(WRITE, path)
+    if rule is None or rule.origin == HIDDEN:
+        return False
+    is_pointer = path.endswith("/.git") and parent_of(path) != survey.workspace
+    in_worktree = parent_of(parent_of(path)).endswith("/worktrees")
+    return rule.origin != PROTECTED or not (is_pointer or in_worktree)
 
 
 def _is_grant(rule: Rule) -> bool:

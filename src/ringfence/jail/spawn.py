@@ -19,20 +19,19 @@ def spawn(
     argv: Sequence[bytes], env: Mapping[bytes, bytes], cwd: bytes, fds: Sequence[int | None]
 ) -> int:
     """Start `argv` in a process group of its own. Returns its id, or minus its exit status."""
-    sources = [os.open("/dev/null", os.O_RDWR) if fd is None else fd for fd in fds]
+    given = {n: fd for n, fd in enumerate(fds) if fd is not None}
+    sources = {n: os.open("/dev/null", os.O_RDWR) for n in range(3) if n not in given} | given
     # A source that is also a target could be overwritten before its turn.
-    low = [index for index, fd in enumerate(sources) if fd < len(sources)]
+    low = [index for index, fd in sources.items() if fd < len(fds)]
     for index in low:
-        sources[index] = fcntl.fcntl(sources[index], fcntl.F_DUPFD_CLOEXEC, len(sources))
+        sources[index] = fcntl.fcntl(sources[index], fcntl.F_DUPFD_CLOEXEC, len(fds))
     try:
         try:
             os.chdir(cwd)
         except OSError as error:
             return -_complain(sources[2], b"cannot change to the folder " + cwd, error, 125)
         try:
-            return _search(
-                argv, env, [(os.POSIX_SPAWN_DUP2, fd, n) for n, fd in enumerate(sources)]
-            )
+            return _search(argv, env, [(os.POSIX_SPAWN_DUP2, fd, n) for n, fd in sources.items()])
         except OSError as error:
             return -_complain(
                 sources[2], argv[0], error, 127 if error.errno == errno.ENOENT else 126

@@ -68,6 +68,8 @@ def _start(host: Wire, helper: Wire | None) -> int:
     pid = start(argv, env, cwd, [None if slot is None else fds[slot] for slot in slots])
     if terminal is not None and pid > 0:
         spawn.bring_to_front(fds[terminal], pid)
+    if terminal is not None and not trace:
+        host.reply("in-front")
     close_all(fds)
     return pid
 

@@ -27,7 +27,6 @@ def looks_secret(name: str, value: str = "") -> bool:
     if "://" in value and _has_password(value):
         return True
     name = name.upper()
-    # Git fails if its numbered keys go missing while GIT_CONFIG_COUNT stays.
     if name in _HARMLESS or name.startswith("GIT_CONFIG_KEY_"):
         return False
     words = name.replace("-", "_").replace(".", "_").replace(":", "_").split("_")
@@ -50,8 +49,15 @@ def visible_environment(sandbox: Sandbox, environ: Mapping[str, str]) -> dict[st
     """The part of `environ` that `sandbox` lets a program see."""
     if Caps.ENV_READ in sandbox.denied:
         return {name: environ[name] for name in MINIMAL if name in environ}
-    return {
+    visible = {
         name: value
         for name, value in environ.items()
         if passes(sandbox, name) or not looks_secret(name, value)
     }
+    # Git fails if one of its numbered settings goes missing, so a secret one is blanked instead.
+    for key in [name for name in environ if name.startswith("GIT_CONFIG_KEY_")]:
+        value = key.replace("KEY", "VALUE")
+        is_login = environ[key].lower().endswith(".extraheader") and not passes(sandbox, value)
+        if is_login or key not in visible or value not in visible:
+            visible |= {key: "ringfence.hidden", value: ""}
+    return visible

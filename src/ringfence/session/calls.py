@@ -159,7 +159,7 @@ class Call:
             return self._start_unconfined()
         if not self._engine.configuration.has_granted(request.grants):
             self._grants += request.grants
-        self._engine.runner.spared.update(grant.value for grant in request.grants)
+        self._engine.runner.spare(grant.value for grant in request.grants)
         return self._start()
 
     def _question(self) -> tuple[str | tuple[str, ...], float]:

@@ -78,5 +78,5 @@ def _approved(
     outcome = engine.consent.ask(request)
     if not outcome.allowed:
         raise PermissionDenied(refusal.denial, f"{refusal} ({outcome.reason})") from None
-    engine.runner.spared.add(grant.value)
+    engine.runner.spare([grant.value])
     return sandbox

@@ -40,6 +40,7 @@ class Passthrough(Streams):
         self._asked_to_stop = False
         self._file_start = os.lseek(0, 0, os.SEEK_CUR) if _kind(0) == stat.S_IFREG else None
         self._file_pipe: int | None = None
+        self._pipes = _inherited_pipes()
 
     def connect(self, cell: Cell) -> tuple[list[int | None], int | None]:
         self._connected = cell
@@ -49,10 +50,11 @@ class Passthrough(Streams):
         stdin = slave if 0 in ttys else self._input_for_command()
         stdout = slave if 1 in ttys else self.output_pipe("stdout")
         if 2 in ttys:
-            return [stdin, stdout, slave], slave
+            return [stdin, stdout, slave, *self._pipes], slave
         # Two pipes into one file would lose the order of the lines.
         merged = not self._capture and os.path.sameopenfile(1, 2)
-        return [stdin, stdout, stdout if merged else self.output_pipe("stderr")], slave
+        stderr = stdout if merged else self.output_pipe("stderr")
+        return [stdin, stdout, stderr, *self._pipes], slave
 
     def _open_terminal(self, cell: Cell, ttys: list[int]) -> int:
         from ringfence.session.terminal import Terminal
@@ -112,6 +114,8 @@ class Passthrough(Streams):
         """Stop too, if the user asked. A command must not be able to stop what watches it."""
         typed = self._terminal is not None and self._terminal.take_suspend_key()
         if not (typed or self._asked_to_stop):
+            if self._terminal:  # or the user could neither use it nor get the prompt back
+                cell.signal(_signal.SIGCONT)
             return
         self._asked_to_stop = False
         cell.signal(-_signal.SIGSTOP)
@@ -159,6 +163,18 @@ class Passthrough(Streams):
             os.lseek(0, self._file_start + self.fed - unread, os.SEEK_SET)
             self._file_pipe = None
         super().close()
+
+
+def _inherited_pipes() -> list[int | None]:
+    """Descriptor 3 and on, for `<(...)` and make's job server. Our own are not inheritable."""
+    found = []
+    for fd in map(int, os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ()):
+        try:
+            if 2 < fd < 256 and os.get_inheritable(fd) and _kind(fd) == stat.S_IFIFO:
+                found.append(fd)
+        except OSError:  # it was the listing's own
+            pass
+    return [fd if fd in found else None for fd in range(3, max(found, default=0) + 1)]
 
 
 def _kind(fd: int) -> int:

@@ -7,9 +7,12 @@ import os
 import select
 import time
 
+from ringfence.files.sentry import Ledger
+from ringfence.files.state import set_aside_folder
 from ringfence.jail.backend import Job
 from ringfence.jail.choice import Backends
 from ringfence.jail.plan import make_plan
+from ringfence.policy.denial import Denial
 from ringfence.policy.errors import SandboxUnavailable, UsageError
 from ringfence.policy.limits import limit_denial
 from ringfence.policy.paths import WRITE
@@ -23,10 +26,11 @@ from ringfence.session.watchdog import Watchdog
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from ringfence.files.survey import Survey, Surveyor
     from ringfence.jail.backend import Cell, Ending
     from ringfence.jail.plan import Plan
-    from ringfence.policy.denial import Denial
     from ringfence.policy.sandbox import Sandbox
     from ringfence.session.command import Command
     from ringfence.session.streams import Streams
@@ -42,8 +46,6 @@ class Runner:
         self.surveyor = surveyor
         self.backends = Backends()
         self.closed = False
-        # Guarded paths that the user has let us create, which no running command is blamed for.
-        self.spared: set[str] = set()
         self._running: set[Run] = set()
         self._plan: tuple[Survey, Plan] | None = None
         self._environment: tuple[object, dict[str, str]] | None = None
@@ -71,10 +73,13 @@ class Runner:
             )
 
         cwd = self.folder(command)
+        ledger = Ledger(set_aside_folder())  # before the survey
         cell, job, notices = self.backends.prepare(backend, sandbox, make_job)
         if command.cwd is None and not job.survey.command_rules.can_read(cwd):
             cwd = "/"
-        run = Run(self, cell, job, command, sandbox, streams, (*job.survey.notices, *notices))
+        run = Run(
+            self, cell, job, command, sandbox, streams, (*job.survey.notices, *notices), ledger
+        )
         return self._begin(run, self._confined_environment(job), cwd)
 
     def start_unconfined(self, command: Command, sandbox: Sandbox, streams: Streams) -> Run:
@@ -117,6 +122,13 @@ class Runner:
             raise
         return run
 
+    def spare(self, paths: Iterable[str]) -> None:
+        """The user has let a call create these, so no command that is running now is blamed."""
+        with self._lock:
+            for path in paths:
+                for run in self._running:
+                    run._watchdog.spared.add(path.rstrip("/"))
+
     def forget(self, run: Run) -> None:
         with self._lock:
             self._running.discard(run)
@@ -143,6 +155,7 @@ class Run:
         sandbox: Sandbox,
         streams: Streams,
         standing: tuple[str, ...],
+        ledger: Ledger | None = None,
     ) -> None:
         self.cell, self.job, self.command, self.streams = cell, job, command, streams
         self.standing = standing  # notices that hold for the session, and need saying once
@@ -155,7 +168,7 @@ class Run:
         bounds = [each for each in (command.timeout, sandbox.limits.timeout) if each]
         self._timeout = min(bounds, default=None)
         self._began = time.monotonic()
-        self._watchdog = Watchdog(cell, job, self._timeout, self._is_cancelled, runner.spared)
+        self._watchdog = Watchdog(cell, job, self._timeout, self._is_cancelled, ledger)
 
     def begin(self, env: dict[str, str], cwd: str) -> None:
         self.cwd = cwd
@@ -200,7 +213,7 @@ class Run:
             while self._ending is None:
                 self.streams.carry(watchdog.patience())
             watchdog.stop()
-            watchdog.sweep()
+            watchdog.sweep(last=True)
             self.streams.drain()
             return self._result(self._ending)
         finally:
@@ -223,7 +236,7 @@ class Run:
         try:
             self.cell.close()
             if self._ending is None:  # interrupted, and what it planted must not stay
-                self._watchdog.sweep()
+                self._watchdog.sweep(last=True)
         finally:
             if self._diagnosis:
                 self._diagnosis.close()
@@ -264,8 +277,12 @@ class Run:
         denials = []
         for path, kept in dict(reversed(self._watchdog.set_aside)).items():
             assert self.job is not None
-            if denial := self.job.survey.rules.refusal(WRITE, path):
-                restore = f"mv {shell_word(kept)} {shell_word(path)}"
-                note = f"it appeared and was set aside; if you made it, restore it with: {restore}"
-                denials.append(denial.replace(note=note))
+            rule, remedy = "a symlink in the way of a protected path", "Make it outside the sandbox"
+            in_the_way = Denial("filesystem", WRITE, path, rule, remedy, _sensitive=True)
+            restore = f"mv {shell_word(kept)} {shell_word(path)}"
+            note = f"it appeared and was set aside; if you made it, restore it with: {restore}"
+            if kept == path:
+                note = "it appeared and could NOT be moved; unless you made it, remove it"
+            denial = self.job.survey.rules.refusal(WRITE, path) or in_the_way
+            denials.append(denial.replace(note=note))
         return denials

@@ -122,7 +122,7 @@ class Terminal:
         special = modes[_KEYS]
         if modes[_LOCAL] & termios.ISIG:
             self.interrupted |= special[termios.VINTR] in keys
-        self._suspend_key = special[termios.VSUSP] in keys or b"\r" in keys or self._suspend_key
+        self._suspend_key = special[termios.VSUSP] in keys
         if not self._saved and modes[_LOCAL] & termios.ECHO:
             self._echo += keys  # the user's terminal has shown these already
         self._typed += keys or special[termios.VEOF]
@@ -136,7 +136,7 @@ class Terminal:
         return data.removeprefix(echo)
 
     def take_suspend_key(self) -> bool:
-        """Whether the user has typed something that may have suspended the command."""
+        """Whether the last thing that the user typed was Ctrl-Z."""
         typed, self._suspend_key = self._suspend_key, False
         return typed
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import os
 import time
 
 from ringfence.files import sentry
@@ -11,7 +12,7 @@ from ringfence.policy.text import visible
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Container
+    from collections.abc import Callable
 
     from ringfence.jail.backend import Cell, Job
 
@@ -29,11 +30,13 @@ class Watchdog:
         job: Job | None,
         timeout: float | None,
         cancelled: Callable[[], bool],
-        spared: Container[str],
+        ledger: sentry.Ledger | None,
     ) -> None:
         self.reason = ""
         self.set_aside: list[tuple[str, str]] = []
-        self._cell, self._cancelled, self._spared = cell, cancelled, spared
+        self.spared: set[str] = set()  # guarded paths that the user let someone else create
+        self._cell, self._cancelled, self._ledger = cell, cancelled, ledger
+        self._mounts = job.plan.mounts if job and not job.overlays else ()
         self._watches = job.plan.watches if job and not job.overlays else ()
         limited = job and (job.sandbox.limits.memory or job.sandbox.limits.processes)
         self._tick = _TICK_WITH_LIMITS if limited else _TICK
@@ -88,10 +91,18 @@ class Watchdog:
         if self._cancelled():
             return "cancelled"
         self.sweep()
+        if any(path == kept for path, kept in self.set_aside):
+            return "it created a protected path that could not be moved"
         if len(self.set_aside) > _MOST_PLANTED:
             return "it kept creating protected paths"
         return self._cell.limit_reached() or ""
 
-    def sweep(self) -> None:
+    def sweep(self, *, last: bool = False) -> None:
+        if self._ledger and (moved := self._ledger.news()):
+            lost = (os.path.split(m.path) for m in self._mounts if m.guards and m.path in moved)
+            self._watches = tuple({*self._watches, *((above, name, ()) for above, name in lost)})
         if self._watches:
-            self.set_aside += sentry.sweep(self._watches, set_aside_folder, self._spared)
+            self.set_aside += sentry.sweep(self._watches, set_aside_folder, self.spared, last=last)
+        if last and self.set_aside:
+            store = set_aside_folder()
+            self.set_aside = [(p, sentry.put_away(p, kept, store)) for p, kept in self.set_aside]

@@ -8,6 +8,7 @@ import time
 
 from ringfence.files.state import user_settings_file
 from ringfence.policy.errors import SettingsError
+from ringfence.policy.paths import ancestors
 from ringfence.policy.sandbox import Sandbox
 from ringfence.policy.text import shell_word, visible
 from ringfence.policy.value import Value
@@ -126,6 +127,7 @@ class Loader:
         stack = _Stack()
         if self.file is None:
             stack.lay(stack.read(self._user_file), "user")
+            self._lay_enclosing(stack)
             self._lay_project(stack)
         else:
             self._lay_named(stack, self.file)
@@ -149,6 +151,21 @@ class Loader:
         if not values and not stack.notices and path != os.devnull:
             stack.notices.append(f'{visible(path)} sets nothing under "sandbox"; defaults apply')
         stack.lay(values, "file")
+
+    def _lay_enclosing(self, stack: _Stack) -> None:
+        """Keep what an enclosing repository forbids, or `mkdir .git` would be a way out of it."""
+        for outer in reversed([*ancestors(self.workspace)]):
+            if not os.access(f"{outer}/.git", os.F_OK):
+                continue
+            if project := dict(stack.read(project_settings_file(outer))):
+                from ringfence.settings import loosening
+
+                for name in project.keys() & {"denyRead", "denyWrite"}:
+                    whole = (p if p[0] == "~" else os.path.join(outer, p) for p in project[name])
+                    project[name] = tuple(whole)
+                project |= loosening.held_back(project, stack.values, self.workspace)
+                for name, value in project.items():
+                    stack.blend(name, value, "project")
 
     def _lay_project(self, stack: _Stack) -> None:
         path = project_settings_file(self.workspace)

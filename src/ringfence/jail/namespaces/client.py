@@ -143,7 +143,7 @@ class Template:
         self._spares_for: Any = None
         self._is_in_demand = False
         encode = os.fsencode
-        mounts = [(encode(m.path), m.access, m.is_folder, m.guards, m.content) for m in plan.mounts]
+        mounts = [(encode(m.path), m.access, m.is_folder, m.vital, m.content) for m in plan.mounts]
         view = (plan.root, mounts, [*map(encode, plan.pins)], [*map(encode, plan.devices)])
         watches = [[*map(encode, (anchor, rest, *stay))] for anchor, rest, stay in plan.watches]
         store = encode(set_aside_folder())

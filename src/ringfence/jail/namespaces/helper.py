@@ -256,7 +256,7 @@ class _Helper:
         if lost and time.monotonic() < self._unmended.setdefault(cell, time.monotonic() + _GRACE):
             return
         self._unmended.pop(cell, None)
-        for path in [path for path, guards in lost if guards][-1:]:
+        for path in [path for path, vital in lost if vital][-1:]:
             try:
                 reason = f"{os.fsdecode(path)} was removed outside, and can no longer be guarded"
                 cell.wire.reply("error", reason)

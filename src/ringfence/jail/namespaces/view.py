@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    # A `plan.Mount` on the wire: path, access, is_folder, guards, content.
+    # A `plan.Mount` on the wire: path, access, is_folder, vital, content.
     Mount = tuple[bytes, str, bool, bool, bytes | None]
 
 _DEVICES = [b"/dev/" + name for name in (b"null", b"zero", b"full", b"random", b"urandom", b"tty")]
@@ -33,6 +33,7 @@ class View:
         self, root: str, planned: Sequence[Mount], pins: Sequence[bytes], devices: Sequence[bytes]
     ) -> None:
         self._root, self._mounts, self._pins = root, planned, pins
+        self._pinned_links: list[bytes] = []
         self._devices = [*filter(os.path.exists, _DEVICES), *devices]
         self.writable = [path for path, access, *_ in planned if access == "writable"]
         if root == "writable":
@@ -86,6 +87,7 @@ class View:
         """
         for path in reversed(self._pins):
             is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
+            self._pinned_links += [] if is_folder else [path]
             source = _STAND_INS if is_folder else b"/dev/null"
             # Directly below a writable `/` there is no copy to go over it, so it is its own copy.
             tree = trees.pop(path) if path in trees else mounts.clone(source, INERT | READ_ONLY)
@@ -123,7 +125,7 @@ class View:
     def mend(self, mount_table: bytes) -> list[tuple[bytes, bool]]:
         """Restore the mounts that went when the host replaced what they sat on.
 
-        Returns those that cannot be restored yet, each with whether a command could write there.
+        Returns those that cannot be restored yet, each with whether that must end the command.
         """
         present = {_unescape(line.split(b" ")[4]) for line in mount_table.splitlines()}
         wanted = {path: -1 for path in self._pins if path not in present}
@@ -141,7 +143,9 @@ class View:
                     tree = _clone_unless_link(path)
                 mounts.attach(tree, path)
             except OSError:
-                lost.append((path, index < 0 or self._mounts[index][3]))
+                lost.append(
+                    (path, path in self._pinned_links if index < 0 else self._mounts[index][3])
+                )
         return lost
 
 
