@@ -105,3 +105,13 @@ def test_memory_is_seen_after_the_first_thread_has_ended(open_session):
         ctypes.CDLL(None).pthread_exit(None)"""
     result = open_session(limits=Limits(memory=64 * MB)).run(python(code))
     assert limits_hit(result) == ["memory"]
+
+
+def test_a_command_that_locks_its_output_pipe_still_times_out(session):
+    code = """
+        import os, signal, socket
+        signal.alarm(30)
+        idle, _ = socket.socketpair()
+        os.write(1, b"x")
+        os.splice(idle.fileno(), 1, 9)"""
+    assert session.run(python(code), timeout=1).timed_out

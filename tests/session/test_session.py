@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ringfence import AsyncSession, Limits, Sandbox, Session, UsageError
-from tests.support import descendants, eventually, git, is_held, ok, python
+from tests.support import descendants, eventually, git, is_held, need, ok, python
 
 pytestmark = pytest.mark.kernel
 
@@ -256,3 +256,36 @@ def test_a_planted_module_is_not_imported_on_our_behalf(workspace):
         import mine""")
     done = subprocess.run(host, cwd=workspace, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("mine\n", "")
+
+
+def test_running_out_of_descriptors_is_a_clear_error_and_passes(workspace):
+    host = python("""
+        import os, resource
+        from ringfence import RingfenceError, Session
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        with Session(".") as warm:
+            warm.bash("true")
+            for spare in range(24):
+                held = []
+                try:
+                    while True: held.append(os.open("/", 0))
+                except OSError:
+                    for fd in held[:spare]: os.close(fd)
+                with Session(".") as cold:
+                    for session in (warm, cold):
+                        try: assert session.bash("cat", input="a").stdout == "a"
+                        except RingfenceError as error: assert "open files" in str(error), error
+                    for fd in held[spare:]: os.close(fd)
+                    assert warm.bash("echo a").stdout == cold.bash("echo a").stdout == "a\\n" """)
+    done = subprocess.run(host, cwd=workspace, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_full_disk_gives_the_commands_own_error(workspace, home):
+    need("unshare")
+    line = """mount -t tmpfs -o size=64k none ~ && mkdir ~/work && cd ~/work
+        cat /dev/zero > full 2> /dev/null; ringfence run -c 'echo ran; echo x > new'"""
+    done = subprocess.run(["unshare", "-Urm", "sh", "-c", line], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "ran\n")
+    assert "No space left" in done.stderr and "the audit log" in done.stderr
+    assert "Traceback" not in done.stderr and "blocked" not in done.stderr

@@ -132,6 +132,33 @@ def guest_data():
     return decode, NotData
 
 
+@target(
+    b'{"id": 1, "command": ["a"], "files": {"a/b": {"base64": "YQ=="}}, "input": "", '
+    b'"env": {"A": "b"}, "limits": {"timeout": 1, "memory": "1M"}, "metadata": [1.5]}'
+)
+def batch_tasks():
+    from ringfence import UsageError
+    from ringfence.session.batch.task import parse_task
+
+    return lambda data: parse_task(text(data)), UsageError
+
+
+@target(
+    b"touch: cannot touch '/a b': Read-only file system\n\x1b[1mcurl: Could not resolve host: a\n"
+    b'Error: connect ECONNREFUSED 127.0.0.1:80\n[Errno 13] Permission denied: "/a\\n"\n'
+)
+def command_output():
+    from ringfence.session.diagnose import messages
+    from ringfence.session.diagnose.signs import sightings
+
+    def call(data):
+        sightings(data, data, True)
+        for read in (messages.paths_in, messages.addresses_in, messages.unresolved_in):
+            read(text(data))
+
+    return call, ()
+
+
 def fuzz(name, seconds):
     import atheris
 

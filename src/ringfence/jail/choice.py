@@ -7,6 +7,7 @@ it fails, since each step of its set-up is a system call whose result we check o
 from __future__ import annotations
 
 import _thread
+import os
 import sys
 
 from ringfence.jail.backend import CannotEnforce, NoBackend
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     # Takes further paths to hide, and further paths to keep readable.
     MakeJob = Callable[[tuple[str, ...], tuple[str, ...]], Job]
 
+_DESCRIPTORS_FOR_A_PROBE = 32
 DEFAULT = "namespaces"
 
 
@@ -133,6 +135,7 @@ class Backends:
                 if prove and name not in self._proven:
                     from ringfence.jail.proof import prove_backend
 
+                    _need_descriptors()
                     prove_backend(self._started[name])
                     self._proven.add(name)
             except NoBackend as error:
@@ -149,6 +152,17 @@ class Backends:
             )
         reasons = "; ".join(f"{name}: {self.problems[name]}" for name in names)
         return NoBackend(f"no back end works here ({reasons})")
+
+
+def _need_descriptors() -> None:
+    """Raise OSError if they are short, since a probe would then blame the host for good."""
+    held = []
+    try:
+        while len(held) < _DESCRIPTORS_FOR_A_PROBE:
+            held.append(os.open(os.devnull, os.O_RDONLY))
+    finally:
+        for fd in held:
+            os.close(fd)
 
 
 def _weaker(name: str) -> str:

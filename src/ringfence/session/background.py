@@ -37,9 +37,7 @@ class Background:
         self._lock = threading.Lock()
         self._ended = threading.Event()
         self._outcome: Result | BaseException | None = None
-        streams = Streams(input, self._take)
-        streams.may_block = on_output is not None
-        call = Call(engine, "start", command, streams)
+        call = Call(engine, "start", command, Streams(input, self._take))
         started = call.begin()
         if isinstance(started, Result):
             self._outcome = started

@@ -15,8 +15,10 @@ from ringfence.session.result import REFUSED, Result
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ringfence.policy.denial import Grant
+    from ringfence.session.asker import Outcome
     from ringfence.session.command import Command
     from ringfence.session.engine import Engine
+    from ringfence.session.request import Request
     from ringfence.session.runner import Run
     from ringfence.session.streams import Streams
 
@@ -88,7 +90,7 @@ class Call:
         from ringfence.session.request import escalation_request
 
         request = escalation_request(self._tool, *self._question())
-        outcome = self._engine.consent.ask(request, self._command.cancel)
+        outcome = self._ask(request)
         return self._start_unconfined() if outcome.allowed else self._refused(outcome.reason)
 
     def _vet(self) -> Result | None:
@@ -105,7 +107,7 @@ class Call:
         unconfined = self._engine.consent.unconfined
         sandboxed = not (unconfined and unconfined.allowed)
         request = untrusted_request(self._tool, *self._question(), sandboxed=sandboxed)
-        outcome = self._engine.consent.ask(request, command.cancel, key)
+        outcome = self._ask(request, key)
         return None if outcome.allowed else self._refused(outcome.reason)
 
     def _without_backend(self, error: NoBackend) -> Run | Result:
@@ -118,7 +120,7 @@ class Call:
         if consent.unconfined is None:
             shown, timeout = self._question()
             request = no_backend_request(self._tool, shown, str(error), timeout)
-            consent.ask(request, self._command.cancel)
+            self._ask(request)
         if consent.unconfined and consent.unconfined.allowed:
             return self._start_unconfined()
         reason = consent.unconfined.reason if consent.unconfined else "the call was cancelled"
@@ -151,7 +153,7 @@ class Call:
             unsandboxed=self._may_leave,
             piped=self._streams.piped,
         )
-        outcome = self._engine.consent.ask(request, self._command.cancel)
+        outcome = self._ask(request)
         if not outcome.allowed:
             return self._with(result, f"not retried: {outcome.reason}")
         self._settings = self._engine.settings()
@@ -161,6 +163,16 @@ class Call:
             self._grants += request.grants
         self._engine.runner.spare(grant.value for grant in request.grants)
         return self._start()
+
+    def _ask(self, request: Request, key: object = None) -> Outcome:
+        """The same words do other things in another folder, or with other variables."""
+        from ringfence.session.request import with_circumstances
+
+        command, engine = self._command, self._engine
+        folder = os.path.realpath(engine.runner.folder(command))
+        elsewhere = None if folder == engine.workspace.path else folder
+        request = with_circumstances(request, elsewhere, command.env or ())
+        return engine.consent.ask(request, command.cancel, key)
 
     def _question(self) -> tuple[str | tuple[str, ...], float]:
         return self._command.shown, self._settings.approval_timeout

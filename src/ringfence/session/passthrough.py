@@ -29,7 +29,6 @@ class Passthrough(Streams):
 
     def __init__(self, *, capture: bool = False) -> None:
         super().__init__()
-        self.may_block = not capture
         self.failure = ""
         self.ends_mid_line = False
         self._capture = capture

@@ -74,7 +74,10 @@ class Runner:
 
         cwd = self.folder(command)
         ledger = Ledger(set_aside_folder())  # before the survey
-        cell, job, notices = self.backends.prepare(backend, sandbox, make_job)
+        try:
+            cell, job, notices = self.backends.prepare(backend, sandbox, make_job)
+        except OSError as error:
+            raise SandboxUnavailable(f"the sandbox could not be set up: {error}") from None
         if command.cwd is None and not job.survey.command_rules.can_read(cwd):
             cwd = "/"
         run = Run(
@@ -208,10 +211,9 @@ class Run:
         """Carry the command's input and output until it has ended."""
         watchdog = self._watchdog
         try:
-            if self.streams.may_block:
-                watchdog.watch_from_a_thread()
+            watchdog.start()
             while self._ending is None:
-                self.streams.carry(watchdog.patience())
+                self.streams.carry()
             watchdog.stop()
             watchdog.sweep(last=True)
             self.streams.drain()

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ringfence.session.command import OnOutput
 
 _CHUNK = 1 << 16
+_TICK_MS = 20
 # A descriptor that was passed out of the sandbox could be written to for ever.
 _MOST_CHUNKS_AFTER_THE_END = 32
 
@@ -28,8 +29,6 @@ class Streams:
             raise UsageError(f"input must be text or bytes, not {type(input).__name__}")
         self._input = input.encode(errors="surrogateescape") if isinstance(input, str) else input
         self._on_output = on_output
-        # Whether carrying may stall on someone else, so that limits need a thread of their own.
-        self.may_block = on_output is not None
         self.interrupted = False  # by the user, who then does not want a question
         self.piped = False  # its input is a pipe, which cannot be read a second time
         self.reset(None)
@@ -133,10 +132,10 @@ class Streams:
         self._ours.remove(fd)
         os.close(fd)
 
-    def carry(self, seconds: float) -> None:
-        """Wait for something to do, for at most `seconds`, and do it."""
+    def carry(self) -> None:
+        """Wait a moment for something to do, and do it."""
         self.idle()
-        for fd, _ in self._poll.poll(max(seconds, 0) * 1000):
+        for fd, _ in self._poll.poll(_TICK_MS):
             if fd in self._handlers:
                 self._handlers[fd]()
 

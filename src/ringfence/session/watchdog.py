@@ -44,20 +44,14 @@ class Watchdog:
         self._next = min(time.monotonic() + self._tick, self._deadline)
         self._thread: tuple[_thread.LockType, _thread.LockType] | None = None
 
-    def patience(self) -> float:
-        """Do what is due, and return the seconds until something next is."""
-        if self._thread:
-            return _TICK
-        self._look_if_due()
-        return self._next - time.monotonic()
-
-    def watch_from_a_thread(self) -> None:
+    def start(self) -> None:
+        """Watch from a thread. Ours can stall on a slow reader, or a pipe that is kept locked."""
         stop, stopped = _thread.allocate_lock(), _thread.allocate_lock()
 
         def watch() -> None:
             try:
                 while not stop.acquire(timeout=max(self._next - time.monotonic(), 0)):
-                    self._look_if_due()
+                    self._tick_once()
             finally:
                 stopped.release()
 
@@ -72,10 +66,8 @@ class Watchdog:
             stop.release()
             stopped.acquire()
 
-    def _look_if_due(self) -> None:
+    def _tick_once(self) -> None:
         now = time.monotonic()
-        if now < self._next:
-            return
         self._next = min(now + self._tick, self._deadline) if not self.reason else now + _TICK
         if not self.reason:
             try:
