@@ -23,10 +23,13 @@ from tests.support import descendants, eventually, need, ringfence
 
 
 @pytest.fixture
-def cluster():
+def cluster(scratch, monkeypatch):
     if not importlib.util.find_spec("ray"):
         pytest.skip("needs the extra ray")
     need("nsenter")
+    # Ray starts many interpreters, and an installer may have left each to compile all of Ray.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(scratch / "bytecode"))
     script = Path(__file__).with_name("ray_cluster.py")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with (

@@ -17,7 +17,7 @@ from ringfence.session.batch.schedule import Batch
 
 # Tasks write nothing on the host and nobody is asked, so these would mean nothing.
 _NOT_FOR_TASKS = ("--fs", "--net", "--allow-write", "--deny-write", "--approval", "--workspace")
-_MOST_JOBS = 100_000
+_MOST_JOBS, _MOST_JOBS_ON_RAY = 1024, 100_000
 
 
 def parser() -> argparse.ArgumentParser:
@@ -43,8 +43,9 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str]) -> int:
     arguments = parser().parse_args(argv)
-    if arguments.jobs is not None and not 0 < arguments.jobs <= _MOST_JOBS:
-        raise UsageError(f"--jobs must be from 1 to {_MOST_JOBS}, not {arguments.jobs}")
+    most = _MOST_JOBS_ON_RAY if arguments.ray else _MOST_JOBS
+    if arguments.jobs is not None and not 0 < arguments.jobs <= most:
+        raise UsageError(f"--jobs must be from 1 to {most}, not {arguments.jobs}")
     if arguments.output == "-":
         raise UsageError("results go to a file, so that a batch can resume. Name one with -o")
     workspace, settings = flags.resolve(vars(arguments))

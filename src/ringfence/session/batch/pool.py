@@ -8,7 +8,6 @@ import subprocess
 import sys
 from typing import Protocol
 
-import ringfence
 from ringfence.jail.wire import Wire
 from ringfence.session.batch.executor import BROKEN, LOST, Reply
 from ringfence.session.batch.task import Task
@@ -18,7 +17,7 @@ _BOOT = (
     "import sys; sys.path.append(sys.argv[1]); "
     "from ringfence.session.batch.worker import main; main(int(sys.argv[2]))"
 )
-_PACKAGES = os.path.dirname(os.path.dirname(os.path.abspath(ringfence.__file__)))
+_PACKAGES = os.path.abspath(os.path.join(__file__, "../../../.."))
 
 
 class Pool(Protocol):

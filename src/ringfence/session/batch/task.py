@@ -264,14 +264,14 @@ def _limits(given: dict[str, Any]) -> dict[str, Any]:
     return limits
 
 
-def _bound(name: str, value: object) -> object:
+def _bound(name: str, value: object) -> Any:
     if isinstance(value, (dict, list)) or len(str(value)) > 40:
         raise UsageError(f"the {name} limit must be a number")
     if isinstance(value, str):
         if name in ("memory", "output"):
             return parse_size(value)
         try:
-            value = float(value)
+            return _whole(float(value))
         except ValueError:
             raise UsageError(f"the {name} limit must be a number, not {_shown(value)}") from None
     return _whole(value)
