@@ -45,7 +45,7 @@ class Probe:
         """Whether looking again would give the same answers."""
         for path, seen in self._signatures.items():
             now, changed = _look(path)
-            if now != seen:
+            if now[: len(seen)] != seen:
                 return False
             if path in self._absent and not self._is_as_before(path, changed):
                 return False
@@ -81,7 +81,8 @@ class Probe:
             self._absent.setdefault(parent_of(path), []).append(path)
         else:
             self._kinds[path] = _KINDS.get(stat.S_IFMT(signature[0]), SPECIAL)
-            self._signatures[path] = signature
+            # What is in a file matters only once it has been read.
+            self._signatures[path] = signature[:3] if self._kinds[path] == FILE else signature
 
     def wall(self, path: str) -> str:
         """The folder behind which the UNSEEN `path` lies."""
@@ -124,6 +125,8 @@ class Probe:
         real = self.real(path)
         if self.kind(real) != FILE:
             return ""
+        if len(self._signatures[real]) == 3:
+            self._signatures[real] += _look(real)[0][3:]
         try:
             fd = os.open(real, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
             try:
