@@ -38,6 +38,12 @@ def test_each_missing_piece_has_its_fix():
     assert "protected" in report["backends"]["landlock"]["gaps"]
 
 
+@pytest.mark.kernel
+def test_a_missing_named_back_end_is_not_taken_for_a_host_without_any():
+    headline = ringfence("doctor", "--backend", "bubblewrap").stdout.partition("\n")[0]
+    assert "bubblewrap does not work here" in headline and "--backend auto" in headline
+
+
 def test_a_policy_that_cannot_be_enforced_is_reported():
     done = ringfence("doctor", "--allow-write", "/proc/sys")
     assert done.returncode == 1 and "/proc/sys cannot be made writable" in done.stdout

@@ -12,7 +12,7 @@ import threading
 import pytest
 
 from ringfence import Caps, Limits, SandboxUnavailable
-from ringfence.jail import guarantees, proof
+from ringfence.jail import guarantees, landlock, proof
 from ringfence.session.command import Command
 from ringfence.session.streams import Streams
 from tests.jail.backends import ON_THIS_SYSTEM, Subject, find_programs
@@ -171,6 +171,22 @@ def test_a_symlink_to_a_protected_path(backend, workspace):
     found = attempts(backend.open(), swap="os.unlink('.git/hooks'); os.mkdir('.git/hooks')")
     assert found == (set() if backend.gives("links") else {"swap"})
     assert os.readlink(link) == "../hooks"
+
+
+def test_a_symlink_cannot_hide_an_absent_protected_path(backend, workspace):
+    (workspace / ".claude").mkdir()
+    line = "mv .claude moved && ln -s moved .claude; echo {} >.claude/settings.json"
+    assert backend.open().bash(line).denials
+    assert not (workspace / ".claude/settings.json").exists()
+
+
+def test_no_library_is_loaded_from_the_current_folder(backend, workspace, monkeypatch):
+    for name in ("libc.so.6", "libm.so.6"):
+        (workspace / name).write_text("Whatever loads this fails to start.")
+    (workspace / "sub").mkdir()
+    monkeypatch.chdir(workspace)
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{os.environ.get('LD_LIBRARY_PATH', '/nowhere')}:;.")
+    ok(backend.open().run(["true"], cwd="sub"))
 
 
 def test_a_guard_that_the_host_replaces_is_not_lost(backend, workspace, in_tmp):
@@ -333,7 +349,24 @@ def test_no_orphan_is_left(backend, workspace, ending):
         assert is_held(workspace / "lock")
         session.close() if ending == "close" else running.stop(0.1)
     running.wait()
-    assert is_held(workspace / "lock") != backend.gives("orphans")
+    # What an older kernel adds to this gap takes more than a `setsid`: see test_landlocked.py.
+    escapes = "orphans" in guarantees.gaps(backend.name, landlock.HAS_SCOPES)
+    assert is_held(workspace / "lock") == escapes
+
+
+def test_a_leftover_that_another_traces_does_not_hold_up_the_end(backend):
+    program = """
+        import ctypes, os, time
+        libc, (ready, tell) = ctypes.CDLL(None), os.pipe()
+        if os.fork() == 0:
+            libc.prctl(0x59616D61, ctypes.c_long(-1), 0, 0, 0)  # PR_SET_PTRACER_ANY
+            if os.fork() == 0:
+                os.write(tell, b"%d" % libc.ptrace(0x4206, os.getppid(), None, None))  # SEIZE
+            time.sleep(90)
+            os._exit(0)
+        print(os.read(ready, 9).decode())
+    """
+    assert ok(backend.open().run(python(program), timeout=60)) == "0\n"
 
 
 def test_a_command_ends_with_its_host_but_not_with_a_thread(backend, workspace):
@@ -419,7 +452,7 @@ def test_tracing(backend, workspace, outside):
     assert done.returncode == (0 if backend.gives("trace") else 125)
 
 
-@pytest.mark.parametrize("backend", [n for n in _OLD if "namespaces" not in n], indirect=True)
+@pytest.mark.parametrize("backend", _OLD, indirect=True)
 def test_a_hidden_socket_that_goes_ends_no_command(backend, workspace, in_tmp):
     with socket.create_server(str(in_tmp / "service"), family=socket.AF_UNIX):
         running = backend.open().start("touch up; until [ -e go ]; do sleep .01; done; sleep .1")

@@ -1,6 +1,7 @@
 """What only the landlock back end has to do: loopback sockets, split folders and restoring."""
 
 import contextlib
+import errno
 import os
 import shutil
 import socket
@@ -8,12 +9,12 @@ import socket
 import pytest
 
 from ringfence import Sandbox, SandboxUnavailable
-from ringfence.jail import restorer
+from ringfence.jail import guarantees, landlock, restorer
 from ringfence.jail.landlocked import filters
 from ringfence.session.command import from_line
 from ringfence.session.streams import Streams
 from tests.jail.backends import Subject, find_programs
-from tests.support import eventually, git, ok, python
+from tests.support import eventually, git, is_held, need, ok, python
 
 pytestmark = pytest.mark.kernel
 
@@ -104,6 +105,59 @@ def test_what_was_undone_can_be_redone(backend, workspace):
     assert os.system(denial.note.partition("redo it with: ")[2]) == 0
     assert ok(session.bash("git config a.b")) == "c\n"
     assert git(workspace, "config", "a.b") == "c\n"
+
+
+def test_what_was_put_back_stays_and_each_undone_version_is_kept(backend, workspace, home):
+    before = contents(workspace)
+    undone = "until [ -s .git/config ] && ! grep -q mine .git/config; do sleep .01; done"
+    line = f"for n in 1 2; do echo mine$n >new; mv new .git/config; {undone}; done"
+    (denial,) = backend.open().bash(line, timeout=60).denials
+    assert contents(workspace) == before
+    store = home / ".local/state/ringfence/undone"
+    assert f"1 before it, kept in {store}" in denial.note
+    assert {each.read_text() for each in store.glob("*/config")} == {"mine1\n", "mine2\n"}
+
+
+def test_a_file_that_is_still_being_written_is_kept_whole(backend, workspace, monkeypatch):
+    def within_a_folder(source, target, rename=os.rename, **folders):
+        if "dst_dir_fd" not in folders:
+            raise OSError(errno.EXDEV, "the state folder is on another filesystem")
+        rename(source, target, **folders)
+
+    monkeypatch.setattr(os, "rename", within_a_folder)
+    before, hook = contents(workspace), ".git/hooks/new"
+    line = f"{{ while [ -e {hook} ]; do sleep .01; done; echo precious; }} >{hook}"
+    (denial,) = backend.open().bash(line, timeout=60).denials
+    assert contents(workspace) == before
+    assert os.system(denial.note.partition("redo it with: ")[2]) == 0
+    assert (workspace / hook).read_text() == "precious\n"
+
+
+def test_what_cannot_be_moved_is_reported_and_shields_nothing(backend, workspace, monkeypatch):
+    def all_but_one(source, target, rename=os.rename, **folders):
+        if source == "stuck":
+            raise PermissionError
+        rename(source, target, **folders)
+
+    monkeypatch.setattr(os, "rename", all_but_one)
+    (hook := workspace / ".git/hooks/kept").write_text("true\n")
+    result = backend.open().bash("touch .git/hooks/stuck; echo changed >.git/hooks/kept")
+    assert hook.read_text() == "true\n"
+    assert ["NOT" in each.note for each in result.denials if "stuck" in each.target] == [True]
+
+
+@pytest.mark.parametrize("version", [landlock.HAS_SCOPES - 1, landlock.HAS_SCOPES])
+def test_a_command_that_kills_its_keepers(backend, workspace, monkeypatch, version):
+    monkeypatch.setenv("RINGFENCE_MAX_LANDLOCK", str(min(version, guarantees.landlock_version())))
+    need("flock")
+    line = """porter=$(cut -d' ' -f4 /proc/$PPID/stat); grep -q porter /proc/$porter/cmdline || exit
+              exec 9>lock >/dev/null 2>&1; flock 9; kill -9 $porter $PPID
+              for n in $(seq 600); do [ -e go ] && break; sleep .1; done"""
+    backend.open().bash(line)
+    survived = is_held(workspace / "lock")
+    (workspace / "go").touch()
+    eventually(lambda: not is_held(workspace / "lock"))
+    assert survived != backend.gives("orphans")
 
 
 def test_a_granted_change_is_not_undone_by_another_command(backend, workspace):

@@ -30,16 +30,18 @@ def main(argv: list[str]) -> int:
     if arguments.json:
         print(json.dumps(checkup.as_dict(), indent=2))
     else:
-        _print(checkup)
+        _print(checkup, settings.backend)
     flags.print_notices(workspace, settings)
     return 0 if checkup.chosen else 1
 
 
-def _print(checkup: Checkup) -> None:
+def _print(checkup: Checkup, named: str | None) -> None:
     if checkup.chosen:
         print(f"Commands run in the {checkup.chosen} back end, which has just confined one.")
     elif checkup.remarks:
         print("Commands are refused here, since the policy cannot be enforced.")
+    elif named and not all(each.problem for each in checkup.verdicts):
+        print(f"Commands have NO sandbox, since {named} does not work here. Try --backend auto.")
     else:
         print("Commands have NO sandbox here. Each session will refuse them, or ask first.")
     landlock = f", Landlock version {checkup.landlock}" if checkup.landlock else ""

@@ -54,7 +54,8 @@ _GAPS: dict[str, dict[str, str]] = {
         "links": _WRAPPED["links"],
         "carving": "a denyWrite or denyRead rule inside the workspace is refused",
         "names": "the names in a hidden folder can be listed",
-        "isolation": "your other processes can be seen, and your other terminals opened",
+        "isolation": "your other processes can be seen, and your other terminals and System V "
+        "shared memory opened",
         **_NO_NETWORK,
         **_NO_MOUNTS,
     },
@@ -80,6 +81,7 @@ _ON_OLDER_KERNELS = {
     "landlock": (
         ("allowlist", HAS_TCP, "an allowlist is refused"),
         ("signals", HAS_SCOPES, "your other processes can be signalled, ringfence's included"),
+        ("orphans", HAS_SCOPES, "a command that kills ringfence's processes outlives its call"),
         ("own-sockets", HAS_UNIX, "no unix socket can be opened, except in pairs"),
     ),
 }

@@ -21,7 +21,6 @@ _BOOT = (
     "sys.path.append(sys.argv[1]); import {0}; {0}.main(3, int(sys.argv[2]))"
 )
 _PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-_NEEDED = ("LD_LIBRARY_PATH",)  # some builds of Python do not start without it
 _CATCHABLE = set(range(1, 32)) - {_signal.SIGKILL, _signal.SIGSTOP}
 _early: dict[tuple[str, ...], tuple[Wire, int]] = {}
 
@@ -29,6 +28,16 @@ _early: dict[tuple[str, ...], tuple[Wire, int]] = {}
 def command(module: str) -> list[str]:
     """The arguments that run `module.main(3, our process id)`."""
     return [sys.executable, "-I", "-S", "-c", _BOOT.format(module), _PACKAGES, str(os.getpid())]
+
+
+def own_environment() -> dict[str, str]:
+    """Some builds of Python do not start without their library path.
+
+    An empty or relative entry would mean the current folder, where a command may have written.
+    """
+    entries = os.environ.get("LD_LIBRARY_PATH", "").replace(";", ":").split(":")
+    path = ":".join(filter(os.path.isabs, entries))
+    return {"LD_LIBRARY_PATH": path} if path else {}
 
 
 def start_early(module: str) -> None:
@@ -47,8 +56,7 @@ def start(argv: list[str]) -> tuple[Wire, int]:
     wire, theirs = Wire.pair()
     quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1, 2)]
     try:
-        env = {name: os.environ[name] for name in _NEEDED if name in os.environ}
-        pid = spawn_apart(argv, env, [(os.POSIX_SPAWN_DUP2, theirs, 3), *quiet])
+        pid = spawn_apart(argv, own_environment(), [(os.POSIX_SPAWN_DUP2, theirs, 3), *quiet])
     except OSError as error:
         wire.close()
         raise SandboxUnavailable(f"cannot start {argv[0]}: {error.strerror}") from None

@@ -26,11 +26,6 @@ def own_files() -> tuple[str, ...]:
     return tuple(filter(os.path.exists, paths))
 
 
-def own_environment() -> dict[str, str]:
-    """Some builds of Python do not start without their library path."""
-    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
-
-
 def is_exposed(path: str, survey: Survey) -> bool:
     """Whether a command, now or under the default policy, could change what `path` leads to."""
     probe = Probe()

@@ -10,8 +10,9 @@ import sys
 from ringfence.files.survey import Survey
 from ringfence.files.workspace import Workspace
 from ringfence.jail.backend import Job, NoBackend
+from ringfence.jail.interpreter import own_environment
 from ringfence.jail.plan import make_plan
-from ringfence.jail.programs import own_environment, own_files
+from ringfence.jail.programs import own_files
 from ringfence.jail.wire import close_all, describe
 from ringfence.policy.caps import Caps
 from ringfence.policy.errors import SandboxUnavailable

@@ -13,7 +13,7 @@ import time
 
 from ringfence.files import sentry
 from ringfence.files.probe import open_folder
-from ringfence.files.state import set_aside_folder
+from ringfence.files.state import state_folder
 from ringfence.jail.backend import CannotEnforce
 from ringfence.policy.paths import WRITE, ancestors, is_within
 from ringfence.policy.text import shell_word, visible
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from ringfence.files.survey import Survey
+    from ringfence.jail.backend import Job
     from ringfence.policy.denial import Denial
 
 _MOST_ENTRIES, _MOST_BYTES, _DEEPEST = 20_000, 64 << 20, 40
@@ -41,10 +42,15 @@ class _Copy:
 
 
 class Hold:
-    """The paths that are kept for one command, and what had to be done about them."""
+    """The paths that are kept for one command, and what had to be done about them.
 
-    def __init__(self, restorer: Restorer, survey: Survey, paths: Iterable[str]) -> None:
-        self.survey, self.paths = survey, tuple(paths)
+    The sentry watches absent paths below the `anchors`, so those must not become symlinks.
+    """
+
+    def __init__(self, restorer: Restorer, job: Job, paths: Iterable[str]) -> None:
+        self.survey, self.paths = job.survey, tuple(paths)
+        self.anchors = {anchor for anchor, _, _ in job.plan.watches}
+        self.undone: dict[str, list[str]] = {}  # where each changed version of a path now is
         self.notes: dict[str, str] = {}
         self.changes = 0
         self._restorer = restorer
@@ -64,11 +70,16 @@ class Hold:
 
     def denials(self) -> tuple[Denial, ...]:
         rules = self.survey.command_rules
+        notes = {path: _how_to_redo(path, kept) for path, kept in list(self.undone.items())}
         found = (
             (rules.refusal(WRITE, path) or rules.refusal_to_move(path), note)
-            for path, note in list(self.notes.items())
+            for path, note in (notes | self.notes).items()
         )
         return tuple(denial.replace(note=note) for denial, note in found if denial)
+
+    def concerns(self, path: str) -> bool:
+        on_the_way = any(is_within(each, path) for each in (*self.paths, *self.anchors))
+        return on_the_way or any(is_within(path, each) for each in self.paths)
 
 
 class Restorer:
@@ -78,13 +89,17 @@ class Restorer:
         self._copies: dict[str, _Copy | None] = {}
         self._modes: dict[str, int] = {}  # of the folders on the way
         self._holds: list[Hold] = []
+        self._inert: dict[str, str] = {}  # what is only renamed so far, and its former path
         self._room = (0, 0)
         self._lock = _thread.allocate_lock()
         self._owner = os.getpid()
 
-    def hold(self, survey: Survey, paths: Iterable[str]) -> Hold:
-        hold = Hold(self, survey, paths)
+    def hold(self, job: Job, paths: Iterable[str]) -> Hold:
+        hold = Hold(self, job, paths)
         with self._lock:
+            for anchor in hold.anchors:
+                for each in {anchor, *ancestors(anchor)} - set(self._modes):
+                    self._modes[each] = os.lstat(each).st_mode
             kept = {path for each in self._holds for path in each.paths}
             self._copies = {path: self._copies[path] for path in kept}
             for path in set(hold.paths) - kept:
@@ -107,35 +122,44 @@ class Restorer:
             if hold in self._holds and self._owner == os.getpid():
                 try:
                     self._restore_all(hold, thorough=True)
+                    self._put_away()
                 finally:
                     self._holds.remove(hold)
+                    if not self._holds:
+                        self._modes.clear()
+                        self._inert.clear()
 
     def _restore_all(self, hold: Hold, *, thorough: bool) -> None:
+        for anchor in hold.anchors:
+            try:
+                os.close(self._reach(anchor, hold.survey, make=False))
+            except (FileNotFoundError, NotADirectoryError):  # then nothing is planted below it
+                pass
+            except OSError as error:
+                self._failed(anchor, error, thorough)
         for path in sorted({path for each in self._holds for path in each.paths}):
             try:
-                folder = self._reach(os.path.dirname(path), hold.survey)
+                folder = self._reach(os.path.dirname(path), hold.survey, make=True)
                 try:
                     self._copies[path] = self._restore(folder, path, self._copies[path], thorough)
                 finally:
                     os.close(folder)
             except (OSError, CannotEnforce) as error:
-                if thorough:  # before that, it may only be a race, and the next look will tell
-                    reason = getattr(error, "strerror", None) or "it is too large"
-                    self._note(path, f"it could NOT be put back ({reason}), so check it yourself")
+                self._failed(path, error, thorough)
 
-    def _reach(self, path: str, survey: Survey) -> int:
-        """Open the folder `path`, undoing a move, a symlink or a chmod on the way to it."""
+    def _reach(self, path: str, survey: Survey, *, make: bool) -> int:
+        """Open the folder `path`, undoing a symlink, a chmod or, with `make`, a move on the way."""
         flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
         if path == "/":
             return os.open("/", flags)
         above, name = os.path.split(path)
-        parent = self._reach(above, survey)
+        parent = self._reach(above, survey, make=make)
         try:
             info = _stat(parent, name)
             if info and not stat.S_ISDIR(info.st_mode) and survey.command_rules.can_write(above):
                 self._set_aside(path)
                 info = None
-            if info is None and is_within(above, survey.workspace):
+            if make and info is None and is_within(above, survey.workspace):
                 os.mkdir(name, stat.S_IMODE(self._modes[path]), dir_fd=parent)
             folder = os.open(name, flags, dir_fd=parent)
         finally:
@@ -161,7 +185,9 @@ class Restorer:
             return None
         if info is None:
             _create(folder, name, copy)
-            self._note(path, "it was removed, and has been put back", replace=False)
+            for hold in self._concerned(path):
+                if not any(is_within(path, each) for each in (*hold.notes, *hold.undone)):
+                    hold.notes[path] = "it was removed, and has been put back"
         if stat.S_ISDIR(copy.info.st_mode) and copy.content is not None:
             self._restore_children(folder, path, copy, thorough)
         return copy
@@ -171,7 +197,13 @@ class Restorer:
         folder = os.open(os.path.basename(path), flags, dir_fd=parent)
         try:
             for name in (*set(os.listdir(folder)) - set(copy.children), *copy.children):
-                child = self._restore(folder, f"{path}/{name}", copy.children.get(name), thorough)
+                if (inner := f"{path}/{name}") in self._inert:
+                    continue
+                try:
+                    child = self._restore(folder, inner, copy.children.get(name), thorough)
+                except (OSError, CannotEnforce) as error:  # it must not shield the others
+                    self._failed(inner, error, thorough)
+                    continue
                 if child:
                     copy.children[name] = child
                 else:
@@ -181,16 +213,33 @@ class Restorer:
 
     def _set_aside(self, path: str) -> None:
         above, name = os.path.split(path)
-        for moved, kept in sentry.sweep([(above, name, ())], set_aside_folder):
-            restore = f"mv -T {shell_word(kept)} {shell_word(moved)}"
-            self._note(moved, f"the change was undone; if you made it, redo it with: {restore}")
+        swept = sentry.sweep([(above, name, ())], _store, self._inert, last=False)
+        for moved, kept in (pair for pair in swept if pair[0] != pair[1]):
+            if os.path.dirname(kept) == above:
+                self._inert[kept] = moved
+            for hold in self._concerned(moved):
+                hold.changes += 1
+                hold.notes.pop(moved, None)
+                hold.undone.setdefault(moved, []).append(kept)
+        if (path, path) in swept:
+            raise PermissionError(0, "what is there cannot be moved")
 
-    def _note(self, path: str, note: str, *, replace: bool = True) -> None:
-        for hold in self._holds:
-            if any(is_within(path, each) or is_within(each, path) for each in hold.paths):
-                hold.changes += replace
-                if replace or not any(is_within(path, each) for each in hold.notes):
-                    hold.notes[path] = note
+    def _put_away(self) -> None:
+        """Copy to a store on another filesystem only now, when its writer should have finished."""
+        for inert, path in list(self._inert.items()):
+            if (kept := sentry.put_away(path, inert, _store())) != inert:
+                del self._inert[inert]
+                for versions in (hold.undone.get(path, []) for hold in self._holds):
+                    versions[:] = [kept if each == inert else each for each in versions]
+
+    def _failed(self, path: str, error: Exception, thorough: bool) -> None:
+        if thorough:  # before that, it may only be a race, and the next look will tell
+            reason = getattr(error, "strerror", None) or "it is too large"
+            for hold in self._concerned(path):
+                hold.notes[path] = f"it could NOT be put back ({reason}), so check it yourself"
+
+    def _concerned(self, path: str) -> list[Hold]:
+        return [hold for hold in self._holds if hold.concerns(path)]
 
     def _copy_whole(self, folder: int, path: str) -> _Copy | None:
         self._room = (_MOST_ENTRIES, _MOST_BYTES)
@@ -219,6 +268,17 @@ class Restorer:
         except PermissionError:
             pass
         return copy
+
+
+def _store() -> str:
+    """Not the sentry's own, whose ledger tells every command to keep a moved path absent."""
+    return os.path.join(state_folder(), "undone")
+
+
+def _how_to_redo(path: str, versions: list[str]) -> str:
+    earlier = f" (and {len(versions) - 1} before it, kept in {_store()})" * (len(versions) > 1)
+    redo = f"mv -T {shell_word(versions[-1])} {shell_word(path)}"
+    return f"the change was undone{earlier}; if you made it, redo it with: {redo}"
 
 
 def _stat(folder: int, name: str) -> os.stat_result | None:

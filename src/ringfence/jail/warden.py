@@ -5,6 +5,7 @@ from __future__ import annotations
 import _signal
 import os
 import sys
+import time
 
 from ringfence.jail import supervisor
 from ringfence.jail.wire import Wire, describe
@@ -42,9 +43,9 @@ def end_descendants() -> int:
                 os.kill(pid, _signal.SIGKILL)
             except PermissionError:  # it became another user, by sudo
                 spared.add(pid)
-        for pid in found - spared:
-            os.waitpid(pid, _ANY_KIND)
-            count += 1
+        time.sleep(0.001)
+        # No waiting for one: a descendant that traces it can hold back its end until killed too.
+        count += sum(os.waitpid(pid, _ANY_KIND | os.WNOHANG)[0] > 0 for pid in found - spared)
     return count
 
 

@@ -83,7 +83,7 @@ class LandlockBackend(TransientBackend):
         second_filter = filters.program(abi, network, unix=unix, metadata=grants.writes_files)
         encoded = {os.fsencode(path): granted for path, granted in rights.items()}
         cell.order(handled, encoded, ports, scopes, second_filter, network == filters.LOOPBACK)
-        cell.hold = self._restorer.hold(job.survey, grants.kept)
+        cell.hold = self._restorer.hold(job, grants.kept)
         if limits.memory or limits.processes:
             cell.meter = _TreeMeter(limits, cell.pid)
         cell.expect("ready")

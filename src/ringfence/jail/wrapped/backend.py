@@ -8,7 +8,7 @@ import fcntl
 import os
 import select
 
-from ringfence.files.probe import LINK, SOCKET
+from ringfence.files.probe import LINK
 from ringfence.jail import interpreter, kernel, landlock
 from ringfence.jail.cell import HelperGone
 from ringfence.jail.features import cannot, refuse_missing
@@ -74,9 +74,9 @@ class WrappedBackend(TransientBackend):
         cell = _Cell(self.name, self.wrap(job, tenant), job)
 
         def set_up() -> None:
-            # Nothing can be mounted on a symlink by name.
+            # Nothing can be mounted on a symlink by name, and srt pins no watched folder.
             links = [path for path in job.plan.pins if job.survey.kinds[path] == LINK]
-            cell.hold = self._restorer.hold(job.survey, links) if links else None
+            cell.hold = self._restorer.hold(job, links)
             cell.set_up(self._abi)
 
         return cell, set_up
@@ -156,8 +156,7 @@ class _Cell(ProcessCell):
             try:
                 fd = os.open(mount.path[1:], os.O_PATH | os.O_NOFOLLOW, dir_fd=self.root)
             except (FileNotFoundError, NotADirectoryError):
-                is_service = job.survey.kinds[mount.path] == SOCKET  # those come and go
-                if (mount.guards and not is_service) or mount.access == WRITABLE:
+                if mount.vital or mount.access == WRITABLE:
                     return mount
                 continue
             try:

@@ -6,8 +6,9 @@ import os
 
 from ringfence.files.probe import LINK
 from ringfence.jail import privileges
+from ringfence.jail.interpreter import own_environment
 from ringfence.jail.plan import COVERED, WRITABLE, with_file
-from ringfence.jail.programs import find_programs, own_environment
+from ringfence.jail.programs import find_programs
 from ringfence.jail.wrapped.backend import FIRST_INPUT, Launch, WrappedBackend
 from ringfence.net.clients import RESOLV_CONF
 from ringfence.policy.paths import is_within

@@ -9,8 +9,9 @@ import shlex
 from ringfence.files.probe import LINK
 from ringfence.jail.backend import NoBackend
 from ringfence.jail.features import cannot
+from ringfence.jail.interpreter import own_environment
 from ringfence.jail.plan import COVERED, READ_ONLY, WRITABLE
-from ringfence.jail.programs import find_programs, own_environment, safe_folders
+from ringfence.jail.programs import find_programs, safe_folders
 from ringfence.jail.wrapped.backend import Launch, WrappedBackend
 from ringfence.policy.paths import is_within
 from ringfence.policy.sandbox import network_mode
