@@ -2,11 +2,14 @@
 
 import contextlib
 import struct
+import sys
+from decimal import Decimal
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ringfence.session.python import codec
 from ringfence.session.python.codec import MAX_DEPTH, NotData, decode, encode
 
 atoms = st.one_of(
@@ -53,3 +56,39 @@ def test_damaged_data_is_refused_or_is_data(value, damage):
 def test_hostile_data(data):
     with pytest.raises(NotData):
         decode(data)
+
+
+def test_nesting_does_not_multiply_the_allowance(monkeypatch):
+    monkeypatch.setattr(codec, "MAX_VALUES", 100)
+    built = []
+    proxy = struct.pack("<cI", b"o", 1) + b"N"
+    with pytest.raises(NotData, match="too many parts"):
+        decode(struct.pack("<cI", b"l", 40) * 50 + proxy + b"N" * 2000, built.append)
+    assert not built
+    assert decode(encode([None] * 99)) == [None] * 99
+
+
+def test_keys_that_share_a_hash_must_be_small():
+    modulus = sys.hash_info.modulus
+
+    def as_set(*keys):
+        return b"s" + encode(list(keys))[1:]
+
+    def nested(last):
+        rows = [[n * modulus for n in range(row, row + 30)] for row in (*range(20), last)]
+        return frozenset(map(frozenset, rows))
+
+    for keys in ((Decimal(0), modulus << 80_000), (nested(50), nested(60))):
+        with pytest.raises(NotData, match="same hash"):
+            decode(as_set(*keys))
+    fair = {-1, -2, frozenset([-1]), frozenset([-2]), "x" * 9000}
+    assert decode(encode(fair)) == fair
+
+
+@pytest.mark.parametrize("value", [[None] * 5000, set(range(100)), dict.fromkeys(range(100))])
+def test_decoding_can_be_stopped(value):
+    def stop():
+        raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        decode(encode(value), check=stop)

@@ -1,10 +1,12 @@
 """Python guests: values, tools, errors, limits, and what a hostile guest can and cannot do."""
 
 import asyncio
+import contextlib
 import datetime
 import json
 import math
 import os
+import threading
 import time
 import xml.dom.minidom
 from collections import Counter
@@ -24,6 +26,8 @@ from ringfence import (
     UsageError,
     sandboxed,
 )
+from ringfence.policy.denial import Grant
+from ringfence.session.python import interpreter
 from tests.support import is_held
 
 pytestmark = pytest.mark.kernel
@@ -118,7 +122,7 @@ def test_a_guest_has_nothing_of_the_hosts(session, monkeypatch):
         "import os; os.environ.get('MY_TOKEN'), sorted(os.listdir('/proc/self/fd'))"
     ) == (
         None,
-        ["0", "1", "2", "3", "4"],
+        ["0", "1", "2", "3", "4", "5"],
     )
     assert py.eval("import sys; 'pytest' in sys.modules") is False
     with pytest.raises(ScriptError, match="PermissionError"):
@@ -168,6 +172,88 @@ def test_a_deadline_holds_in_c_code(py):
     with pytest.raises(LimitExceeded, match="state was lost"):
         py.eval("sum(range(10**10))", timeout=0.3)
     assert py.eval("'kept' in dir()") is False
+
+
+@pytest.mark.parametrize("fd", [1, 3])
+def test_a_deadline_holds_while_a_pipe_is_locked(py, fd):
+    py.eval(
+        "import os, signal, socket, threading, time; a, b = socket.socketpair(); signal.alarm(60)"
+    )
+    stall = f"threading.Thread(target=os.splice, args=(a.fileno(), {fd}, 9)).start()"
+    began = time.monotonic()
+    with contextlib.suppress(LimitExceeded):  # it may have answered before its pipe was read
+        py.eval(f"{stall}; time.sleep(0.2)", timeout=1)
+    assert time.monotonic() - began < 50  # so it was not the alarm that ended it
+    with contextlib.suppress(ScriptError):
+        py.eval("1")
+    assert py.eval("1") == 1
+
+
+def test_the_channel_carries_no_descriptors(py):
+    assert py.eval("import os, stat; [stat.S_ISFIFO(os.fstat(n).st_mode) for n in (3, 4)]") == [
+        True,
+        True,
+    ]
+
+
+@pytest.mark.parametrize("how", ["timeout", "cancel", "close"])
+def test_an_async_tool_is_cut_short(session, how):
+    cancel, ends = threading.Event(), []
+
+    async def slow():
+        threading.Thread(target={"cancel": cancel.set, "close": py.close}.get(how)).start()
+        try:
+            await asyncio.sleep(30)
+        except asyncio.CancelledError:
+            ends.append("cut")
+            raise
+
+    py = session.python({"slow": slow})
+    py.eval("1")
+    with pytest.raises((LimitExceeded, ScriptError), match=r"timeout|cancelled"):
+        py.eval("slow()", timeout=2 if how == "timeout" else None, cancel=cancel)
+    assert ends == ["cut"]
+
+
+def test_bad_input_and_odd_errors(session):
+    py = session.python({"lookup": {}.__getitem__})
+    for inputs in (5, [("x", 1)], {1: 2}):
+        with pytest.raises(UsageError, match="inputs must"):
+            py.eval("1", inputs)
+    with pytest.raises(ScriptError, match="KeyError"):
+        py.eval("lookup(10**5000)")
+    forged = "guest._send(guest.encode(('error', 'x' * 10**6, 'y' * 10**6, 10**5000)))"
+    with pytest.raises(ScriptError) as caught:
+        py.eval(f"from ringfence.session.python import guest; {forged}; guest._read(1)")
+    assert len(str(caught.value)) == len(caught.value.traceback) == interpreter._LONGEST_TEXT
+    assert caught.value.line is None
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_of_the_host_leaves_the_guest_alone(py):
+    py.eval("kept = 1")
+    if not (child := os.fork()):
+        status = 1
+        try:
+            with pytest.raises(UsageError, match="belongs to"):
+                py.eval("kept = 2")
+            py.close()
+            status = 0
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+    assert py.eval("kept") == 1
+
+
+def test_a_grant_that_ends_is_taken_from_the_guest(session, outside):
+    session._engine.configuration.grant([Grant("allow_write", str(outside))])
+    py, code = session.python(), f"print('wrote', open('{outside}/a', 'w').close())"
+    py.eval(code)
+    session.override(filesystem="workspace-write")
+    for message in ("policy has changed", "Read-only"):
+        with pytest.raises(ScriptError, match=message):
+            py.eval(code)
+        assert py.stdout == ""
 
 
 def test_the_policys_timeout_is_for_each_eval(open_session):
@@ -292,3 +378,6 @@ class TestSandboxed:
         thing = object()
         with pytest.raises(UsageError, match="uses thing"):
             sandboxed(lambda: thing)()
+        with pytest.raises(UsageError, match="later has no value"):
+            sandboxed(lambda: later)()
+        later = 1

@@ -11,7 +11,7 @@ from struct import error as StructError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable, Iterator
     from typing import Any
 
 MAX_BYTES = 64 << 20
@@ -19,6 +19,9 @@ MAX_DEPTH = 100
 MAX_VALUES = 2_000_000
 # Keys that share a hash make a dict take quadratic time, and numbers can be chosen to.
 _MOST_ALIKE = 32
+# Such keys are compared, and one comparison of large ones can take hours in C.
+_LARGEST_ALIKE = 4096
+_PACE = 1024  # values between two looks at the clock
 
 DATA = "None, booleans, numbers, text, bytes, lists, tuples, sets, dicts and dates"
 
@@ -95,13 +98,21 @@ def _parts(value: Any, other: Callable[[object], object] | None) -> tuple[bytes,
     raise NotData(f"a {name} cannot cross the sandbox's boundary. Convert it to data: {DATA}")
 
 
-def decode(data: bytes, other: Callable[[Any], object] | None = None) -> Any:
-    """`other` turns a stand-in back. Whatever the bytes, this returns or raises `NotData`."""
-    at, left = 0, MAX_VALUES
+def decode(
+    data: bytes,
+    other: Callable[[Any], object] | None = None,
+    check: Callable[[], None] = lambda: None,
+) -> Any:
+    """Whatever the bytes, this returns or raises `NotData`.
+
+    `other` turns a stand-in back. `check` is called often, and may raise to stop the work.
+    """
+    at, left, taken = 0, MAX_VALUES - 1, 0
 
     def take(depth: int) -> Any:
-        nonlocal at, left
-        left -= 1
+        nonlocal at, left, taken
+        if not (taken := taken + 1) % _PACE:
+            check()
         tag = data[at : at + 1]
         if tag in _CONSTANTS:
             at += 1
@@ -118,25 +129,29 @@ def decode(data: bytes, other: Callable[[Any], object] | None = None) -> Any:
             if tag == b"u":
                 return raw.decode("utf-8", "surrogatepass")
             return raw if tag == b"b" else int.from_bytes(raw, "little", signed=True)
-        if depth >= MAX_DEPTH or size > left:
+        # Parts are counted when promised, or each level of nesting could spend the same allowance.
+        if depth >= MAX_DEPTH or (left := left - size) < 0:
             raise NotData("it is too deep or has too many parts")
-        parts = [take(depth + 1) for _ in range(size)]
-        return tuple(parts) if tag == b"t" else _build(tag, parts, other)
+        start, parts = at, [take(depth + 1) for _ in range(size)]
+        if tag not in b"dsz":
+            return tuple(parts) if tag == b"t" else _build(tag, parts, other)
+        keys: Iterable[Any] = parts[::2] if tag == b"d" else parts
+        if size > _MOST_ALIKE or at - start > _LARGEST_ALIKE:
+            keys = _fair_keys(list(keys), check)
+        return dict(zip(keys, parts[1::2], strict=True)) if tag == b"d" else _COLLECTIONS[tag](keys)
 
     try:
         value = take(0)
     except (StructError, TypeError, ValueError, ArithmeticError, LookupError) as error:
         raise NotData(f"malformed data ({str(error)[:100]})") from None
-    if at != len(data) or left < 0:
+    if at != len(data):
         raise NotData("malformed data (there is too much of it)")
     return value
 
 
 def _build(tag: bytes, parts: list[Any], other: Callable[[Any], object] | None) -> object:
-    if tag == b"d":
-        return dict(zip(_fair_keys(parts[::2]), parts[1::2], strict=True))
-    if tag in _COLLECTIONS:
-        return _COLLECTIONS[tag](_fair_keys(parts) if tag in b"sz" else parts)
+    if tag == b"l":
+        return parts
     if tag == b"o" and other:
         return other(*parts)
     if tag == b"c":
@@ -156,10 +171,15 @@ def _build(tag: bytes, parts: list[Any], other: Callable[[Any], object] | None) 
     return {b"D": datetime.date, b"P": datetime.timedelta}[tag](*map(int.__index__, parts))
 
 
-def _fair_keys(keys: list[Any]) -> list[Any]:
-    if len(keys) > _MOST_ALIKE:
-        # Sorted rather than counted in a dict, which the same numbers could slow down.
-        hashes = sorted(map(hash, keys))
-        if any(a == b for a, b in zip(hashes, hashes[_MOST_ALIKE:], strict=False)):
-            raise NotData(f"over {_MOST_ALIKE} keys have the same hash")
-    return keys
+def _fair_keys(keys: list[Any], check: Callable[[], None]) -> Iterator[Any]:
+    """One at a time, since keys with different hashes can still be chosen to crowd a table."""
+    # Sorted rather than counted in a dict, which the same numbers could slow down.
+    hashes = sorted(map(hash, keys))
+    if any(a == b for a, b in zip(hashes, hashes[_MOST_ALIKE:], strict=False)):
+        raise NotData(f"over {_MOST_ALIKE} keys have the same hash")
+    shared = {hex(a) for a, b in zip(hashes, hashes[1:], strict=False) if a == b}  # noqa: RUF007
+    for key in keys:
+        check()
+        if shared and hex(hash(key)) in shared and len(encode(key, id)) > _LARGEST_ALIKE:
+            raise NotData(f"keys of over {_LARGEST_ALIKE >> 10} KiB have the same hash")
+        yield key

@@ -1,4 +1,4 @@
-"""The guest's side: runs what the host sends on descriptor 3, and calls the host's tools.
+"""The guest's side: runs what the host sends on descriptor 4, and answers on descriptor 3.
 
 Nothing here is a guard, since the code that it runs can change all of it.
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, NoReturn
 
-CHANNEL = 3
+_TO_HOST, _FROM_HOST = 3, 4
 _LONGEST_TEXT = 50_000
 _ONLY_AST = 0x400
 
@@ -59,7 +59,8 @@ class _Guest:
         self._main = sys.modules["__main__"] = type(sys)("__main__")
 
     def serve(self) -> NoReturn:
-        os.set_inheritable(CHANNEL, False)
+        for fd in (_TO_HOST, _FROM_HOST):
+            os.set_inheritable(fd, False)
         _signal.signal(_signal.SIGINT, self._interrupt)
         _, path, prefix, tools, may_run_programs = self._receive()
         _settle_in(path, prefix, may_run_programs)
@@ -214,13 +215,13 @@ def _flush() -> None:
 def _send(body: bytes) -> None:
     rest = memoryview(len(body).to_bytes(4, "little") + body)
     while rest:
-        rest = rest[os.write(CHANNEL, rest) :]
+        rest = rest[os.write(_TO_HOST, rest) :]
 
 
 def _read(size: int) -> bytes:
     pieces = []
     while size:
-        pieces.append(os.read(CHANNEL, min(size, 1 << 20)))
+        pieces.append(os.read(_FROM_HOST, min(size, 1 << 20)))
         if not pieces[-1]:
             os._exit(0)
         size -= len(pieces[-1])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import keyword
-import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +16,11 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
     from ringfence.policy.sandbox import Sandbox
+    from ringfence.session.python.deadline import Deadline
 
 Tool = Callable[..., Any] | tuple[Callable[..., Any], Caps]
+
+_TICK = 0.02
 
 
 class HostTools:
@@ -68,7 +70,7 @@ class HostTools:
         sandbox.check(needs, name)
         return function
 
-    def settle(self, value: object, deadline: float) -> object:
+    def settle(self, value: object, deadline: Deadline) -> object:
         """`value`, awaited if it must be. That is cancelled at the deadline."""
         if not inspect.isawaitable(value):
             return value
@@ -76,8 +78,10 @@ class HostTools:
         from concurrent.futures import ThreadPoolExecutor
 
         async def wait(pending: Awaitable[object]) -> object:
-            left = deadline - time.monotonic()
-            return await asyncio.wait_for(pending, None if left == float("inf") else left)
+            task = asyncio.ensure_future(pending)
+            while not task.done() and (left := deadline.left()) > 0:
+                await asyncio.wait([task], timeout=min(left, _TICK))
+            return await asyncio.wait_for(task, 0)
 
         if self.loop:
             return asyncio.run_coroutine_threadsafe(wait(value), self.loop).result()

@@ -5,28 +5,27 @@ from __future__ import annotations
 import contextlib
 import os
 import select
-import socket
 import threading
-import time
 from typing import TYPE_CHECKING
 
 from ringfence.jail import warm
 from ringfence.session.command import Command
 from ringfence.session.output import Output
 from ringfence.session.python.codec import MAX_BYTES, NotData
+from ringfence.session.python.deadline import Deadline, Overdue
 from ringfence.session.python.installation import needed_paths
 from ringfence.session.streams import Streams
 
 if TYPE_CHECKING:
     from ringfence.jail.backend import Cell
     from ringfence.policy.sandbox import Sandbox
-    from ringfence.session.command import Flag
     from ringfence.session.result import Result
     from ringfence.session.runner import Runner
 
 _GUEST = "ringfence.session.python.guest"
 _CHUNK = 1 << 16
 _TICK = 0.02
+_MOST_LATE = 1.0
 _FRAMING = 1 << 24  # the tags and sizes around the most data that a message may hold
 
 
@@ -34,8 +33,16 @@ class Ended(Exception):
     """The guest has gone, or has closed its channel."""
 
 
-class Overdue(Exception):
-    """The deadline has passed, or the call was cancelled."""
+class _Backstop:
+    """Has the watcher kill a guest that is well past `deadline`.
+
+    A guest can stall whoever reads its pipe, by holding the pipe's lock in `splice`, until it dies.
+    """
+
+    deadline = Deadline(None)
+
+    def is_set(self) -> bool:
+        return self.deadline.left() < -_MOST_LATE
 
 
 class _Descriptors(Streams):
@@ -50,24 +57,29 @@ class _Descriptors(Streams):
 
 
 class Link:
-    """`outputs` are the guest's stdout and stderr, since they were last replaced."""
+    """`outputs` are the guest's stdout and stderr, since they were last replaced.
+
+    The channel is two pipes. A socket would also carry descriptors, whose closing can block.
+    """
 
     def __init__(self, runner: Runner, sandbox: Sandbox, backend: str | None) -> None:
         self.outputs = [Output(sandbox.limits.output), Output(sandbox.limits.output)]
         self._incoming, self._outgoing = bytearray(), memoryview(b"")
         self._outcome: Result | BaseException | None = None
         self._fds: list[int] = []
+        self.backstop = _Backstop()
         theirs: list[int] = []
         try:
-            for make in (os.pipe, os.pipe, lambda: [end.detach() for end in socket.socketpair()]):
-                ours, other = make()
+            for we_read in (True, True, True, False):
+                ours, other = os.pipe()[:: 1 if we_read else -1]
                 self._fds.append(ours)
                 theirs.append(other)
                 os.set_blocking(ours, False)
-                os.set_blocking(other, True)
             # The policy's timeout is for each eval, not for the guest's whole life.
             lasting = sandbox.replace(limits=sandbox.limits.replace(timeout=None))
-            command = Command(warm.command(_GUEST), needs=needed_paths(), preload=_GUEST)
+            command = Command(
+                warm.command(_GUEST), cancel=self.backstop, needs=needed_paths(), preload=_GUEST
+            )
             self.run = runner.start(command, lasting, _Descriptors(theirs), backend)
         except BaseException:
             self._close_descriptors()
@@ -75,9 +87,9 @@ class Link:
         finally:
             for fd in theirs:
                 os.close(fd)
-        self._channel = self._fds[2]
+        self._from_guest, self._to_guest = self._fds[2:]
         self._poll = select.poll()
-        for fd in self._fds:
+        for fd in self._fds[:3]:
             self._poll.register(fd, select.POLLIN)
         # Limits and protected paths need watching between evals too: the guest may have threads.
         self._watcher = threading.Thread(target=self._watch, name="ringfence-guest", daemon=True)
@@ -95,19 +107,19 @@ class Link:
         )
         self._write()
 
-    def receive(self, deadline: float, cancel: Flag | None = None) -> bytes:
+    def receive(self, deadline: Deadline) -> bytes:
         """The next message. Raises `Ended`, `Overdue` or `NotData`."""
         while (message := self._message()) is None:
-            left = deadline - time.monotonic()
-            if left <= 0 or (cancel and cancel.is_set()):
+            if (left := deadline.left()) <= 0:
                 raise Overdue
-            for fd, events in self._poll.poll(min(left, _TICK) * 1000):
-                if fd != self._channel:
-                    self._read_output(fd)
-                elif events == select.POLLOUT:
+            for fd, _ in self._poll.poll(min(left, _TICK) * 1000):
+                if fd == self._from_guest:
+                    self._read_channel()
+                elif fd == self._to_guest:
+                    self._poll.unregister(fd)
                     self._write()
                 else:
-                    self._read_channel()
+                    self._read_output(fd)
         return message
 
     def _message(self) -> bytes | None:
@@ -125,18 +137,19 @@ class Link:
 
     def _write(self) -> None:
         try:
-            self._outgoing = self._outgoing[os.write(self._channel, self._outgoing) :]
+            self._outgoing = self._outgoing[os.write(self._to_guest, self._outgoing) :]
         except BlockingIOError:
             pass
-        except ConnectionError:  # the next `receive` finds it gone
+        except BrokenPipeError:  # the next `receive` finds it gone
             self._outgoing = memoryview(b"")
-        self._poll.modify(self._channel, select.POLLIN | (select.POLLOUT if self._outgoing else 0))
+        if self._outgoing:
+            self._poll.register(self._to_guest, select.POLLOUT)
 
     def _read_channel(self) -> None:
         try:
-            data = os.read(self._channel, _CHUNK)
-        except ConnectionError:
-            data = b""
+            data = os.read(self._from_guest, _CHUNK)
+        except BlockingIOError:  # it opened our end by way of /proc, and read that itself
+            return
         if not data:
             raise Ended
         self._incoming += data

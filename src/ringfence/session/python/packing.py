@@ -6,7 +6,7 @@ import dis
 import functools
 import marshal
 import sys
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ringfence.policy.errors import UsageError
@@ -45,12 +45,19 @@ def pack(first: FunctionType) -> list[Any]:
             (
                 marshal.dumps(code),
                 {n: refer(n, outer[n], function) for n in _names_in(code)[0] if n in outer},
-                [refer(name, cell.cell_contents, function) for name, cell in cells],
+                [refer(name, _content(name, cell), function) for name, cell in cells],
                 [refer("a default", each, function) for each in function.__defaults__ or ()],
                 {name: refer(name, each, function) for name, each in keywords.items()},
             )
         )
     return packed
+
+
+def _content(name: str, cell: CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        raise UsageError(f"{name} has no value yet. Give it one before the call") from None
 
 
 @functools.lru_cache(maxsize=256)
