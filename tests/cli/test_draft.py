@@ -69,6 +69,15 @@ def test_escapes_in_names_and_content_are_spelled_out(workspace):
     assert (workspace / "\x1b]0;x\x07").read_bytes() == b"a\x1b[2Jb\rc\n"
 
 
+def test_the_summary_leaves_out_only_gits_objects(workspace):
+    line = "echo new | git hash-object -w --stdin >/dev/null; touch .git/objects/info/alternates"
+    said = ringfence("run", "--draft", "-c", line, cwd=workspace).stderr
+    assert "2 in git's folders" in said
+    assert [each for each in said.split() if "/objects/" in each] == [
+        ".git/objects/info/alternates"
+    ]
+
+
 def test_json_and_a_command_that_changes_nothing(workspace):
     assert "changed nothing" in ringfence("run", "--draft", "--", "true", cwd=workspace).stderr
     assert "No drafts" in ringfence("draft", "list", cwd=workspace).stdout

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
 import sys
 import time
 from collections import Counter
@@ -20,7 +21,7 @@ from ringfence.files.workspace import find_workspace
 from ringfence.policy.errors import RingfenceError
 from ringfence.policy.text import visible
 from ringfence.session.drafts import kept, record, recover
-from ringfence.session.drafts.diff import diff_lines, shown
+from ringfence.session.drafts.diff import diff_lines, diff_text, shown
 
 if TYPE_CHECKING:
     from ringfence.session.command import Command
@@ -39,6 +40,7 @@ _ACTIONS = {
 _BOLD, _DIM, _RED, _GREEN, _YELLOW, _CYAN = "1", "2", "31", "32", "33", "36"
 _KINDS = {"added": _GREEN, "changed": _YELLOW, "deleted": _RED}
 _MARKS = {"+": _GREEN, "-": _RED, "@": _CYAN, " ": "", "\\": _DIM}
+_GIT_OBJECT = re.compile(r"/objects/([0-9a-f]{2}/[0-9a-f]{38,62}|pack/pack-[0-9a-f]+\.[a-z]+)\Z")
 # What `run --draft` shows before it asks. `draft show` has it all.
 _MOST_PATHS, _MOST_LINES, _LONGEST_LINE = 50, 400, 500
 
@@ -202,7 +204,7 @@ def _facts(stored: Record) -> dict[str, object]:
 
 
 def _as_dict(stored: Record, only: list[str] | None) -> dict[str, object]:
-    return {**_facts(stored), "diff": "".join(diff_lines(stored, shown(stored, only)))}
+    return {**_facts(stored), "diff": diff_text(stored, shown(stored, only))}
 
 
 def _counts(changes: Iterable[Change]) -> str:
@@ -215,7 +217,7 @@ def _summary(stored: Record, most: int | None) -> Iterator[tuple[str, str]]:
     changes = stored.changes(stored.entries)
     yield _BOLD, f"Draft {stored.id}: {_counts(changes)}"
     listed = [each for each in changes if not each.in_git]
-    listed += [each for each in changes if each.in_git and "/objects/" not in each.path]
+    listed += [each for each in changes if each.in_git and not _GIT_OBJECT.search(each.path)]
     for each in listed[:most]:
         colour = _DIM if each.in_git else _KINDS[each.kind]
         yield colour, f"  {each.kind:<8} {visible(each.path)}{'/' * each.is_folder}"

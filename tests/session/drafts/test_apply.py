@@ -78,6 +78,54 @@ def test_a_folder_made_anew_does_not_take_the_users_new_file_along(project, sess
     assert os.listdir(project / "src") == ["mine"]
 
 
+@pytest.mark.parametrize(
+    "drafted",
+    [
+        "mkdir -p out/deep; echo x > out/deep/old",
+        "rm -r src; mkdir -p src/deep",
+    ],
+)
+def test_a_folder_that_the_user_moves_in_is_theirs(
+    either_layer, project, session, outside, drafted
+):
+    name = "out" if "out" in drafted else "src"
+    (outside / "mine/deep").mkdir(parents=True)
+    (outside / "mine/deep/old").write_text("from before the draft")
+    with session.draft() as draft:
+        ok(draft.bash(drafted))
+        shutil.rmtree(project / name, ignore_errors=True)
+        (outside / "mine").rename(project / name)
+        start = snapshot(project)
+        if name == "src" and not any("old" in change.path for change in draft.changes):
+            draft.apply()  # a copy never held the file, so it does not delete it
+        else:
+            with pytest.raises(DraftConflict, match=f"{name}/deep/old"):
+                draft.apply()
+    assert snapshot(project) == start
+
+
+def test_a_file_saved_while_the_draft_is_stored_is_a_conflict(workspace, session, monkeypatch):
+    store = record.store
+
+    def late(*arguments):
+        (workspace / "README").write_text("saved just now")
+        return store(*arguments)
+
+    monkeypatch.setattr(record, "store", late)
+    with session.draft() as draft:
+        draft.write("README", "drafted")
+        with pytest.raises(DraftConflict, match="README"):
+            draft.apply()
+    assert (workspace / "README").read_text() == "saved just now"
+
+
+def test_a_damaged_draft_does_not_hide_the_others(workspace, session):
+    good, bad = keep(session, "touch a"), keep(session, "touch b")
+    Path(bad.folder, "applied.json").write_text("{")
+    assert kept.find(None, str(workspace), "apply") == good.id
+    assert "damaged" in kept.listing(None)[1][0]
+
+
 def test_changes_elsewhere_are_no_conflict(either_layer, project, session):
     (project / "README").write_text("just before\n")
     with session.draft() as draft:

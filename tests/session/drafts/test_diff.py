@@ -34,6 +34,15 @@ def test_git_applies_the_diff_to_the_same_result(project, session):
     assert snapshot(project) == end
 
 
+def test_a_diff_held_in_memory_is_bounded(session, monkeypatch):
+    monkeypatch.setattr("ringfence.session.drafts.diff._MOST_HELD", 1000)
+    with session.draft() as draft:
+        draft.bash("seq 1000 > a; ln a b; ln a c")
+        text = draft.diff()
+        assert (text.count("+1000\n"), text.count("too large")) == (1, 2)
+        assert "+1000\n" in draft.diff("c")
+
+
 def test_binary_files_and_modes(session):
     with session.draft() as draft:
         draft.write("blob", b"\0\1")

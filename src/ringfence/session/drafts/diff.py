@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Iterable, Iterator
 
@@ -10,6 +11,7 @@ from ringfence.session.drafts.patch import FILE, LINK, Entry, Node, Patch, Paths
 
 _CONTEXT = 3
 _LARGEST = 8 << 20
+_MOST_HELD = 32 << 20
 _ESCAPES = {9: "\\t", 10: "\\n", 13: "\\r", 34: '\\"', 92: "\\\\"}
 
 
@@ -20,7 +22,15 @@ def shown(patch: Patch, paths: Paths | None) -> list[Entry]:
     return patch.choose(paths)
 
 
-def diff_lines(patch: Patch, entries: Iterable[Entry]) -> Iterator[str]:
+def diff_text(patch: Patch, entries: Iterable[Entry]) -> str:
+    """A diff that fits in memory: hard links let a command make a vast one at no cost."""
+    text = io.StringIO(newline="")
+    for entry in entries:
+        text.writelines(diff_lines(patch, [entry], _LARGEST if text.tell() < _MOST_HELD else 0))
+    return text.getvalue()
+
+
+def diff_lines(patch: Patch, entries: Iterable[Entry], largest: int = _LARGEST) -> Iterator[str]:
     """Each line ends with a newline. Names are quoted where need be, and content is as it is."""
     for entry in entries:
         name = patch.name(entry.path).lstrip("/")
@@ -28,13 +38,15 @@ def diff_lines(patch: Patch, entries: Iterable[Entry]) -> Iterator[str]:
             n if n and n.kind in (FILE, LINK) else None for n in (entry.before, entry.after)
         )
         if old and new and old.kind != new.kind:
-            yield from _file(patch, name, old, None)
-            yield from _file(patch, name, None, new)
+            yield from _file(patch, name, old, None, largest)
+            yield from _file(patch, name, None, new, largest)
         elif old or new:
-            yield from _file(patch, name, old, new)
+            yield from _file(patch, name, old, new, largest)
 
 
-def _file(patch: Patch, name: str, old: Node | None, new: Node | None) -> Iterator[str]:
+def _file(
+    patch: Patch, name: str, old: Node | None, new: Node | None, largest: int
+) -> Iterator[str]:
     a, b = _quoted(f"a/{name}"), _quoted(f"b/{name}")
     yield f"diff --git {a} {b}\n"
     if old is None:
@@ -46,7 +58,7 @@ def _file(patch: Patch, name: str, old: Node | None, new: Node | None) -> Iterat
         yield f"old mode {_mode(old, exact)}\n"
         yield f"new mode {_mode(new, exact)}\n"
     a, b = a if old else "/dev/null", b if new else "/dev/null"
-    before, after = _content(patch, old), _content(patch, new)
+    before, after = _content(patch, old, largest), _content(patch, new, largest)
     if before is None or after is None:
         yield f"Files {a} and {b} are too large to compare\n"
     elif before != after:
@@ -76,10 +88,10 @@ def _quoted(name: str) -> str:
     return f'"{"".join(spelled)}"'
 
 
-def _content(patch: Patch, node: Node | None) -> bytes | None:
+def _content(patch: Patch, node: Node | None, largest: int) -> bytes | None:
     if node is None or node.kind == LINK:
         return os.fsencode(node.link) if node else b""
-    return None if node.size > _LARGEST else b"".join(patch.read(node))
+    return None if node.size > largest else b"".join(patch.read(node))
 
 
 def _lines(content: bytes) -> list[str]:

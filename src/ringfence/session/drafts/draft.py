@@ -90,12 +90,12 @@ class Draft(Tools):
 
     def diff(self, paths: Paths | None = None) -> str:
         """The changes as a git-style diff. Git's own folders are left out unless in `paths`."""
-        from ringfence.session.drafts.diff import diff_lines, shown
+        from ringfence.session.drafts.diff import diff_text, shown
 
         with self._patch() as patch:
             rules = self._rules()
             entries = [e for e in shown(patch, paths) if not rules.forbidding(READ, e.path)]
-            return "".join(diff_lines(patch, entries))
+            return diff_text(patch, entries)
 
     # Deciding
 

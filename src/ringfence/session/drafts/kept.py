@@ -21,7 +21,9 @@ def listing(workspace: str | None) -> tuple[list[Record], list[str]]:
     records, faults = [], []
     for id in all_ids():
         try:
-            records.append(Record(id))
+            stored = Record(id)
+            stored.applied()  # one damaged draft must not stand in the way of the others
+            records.append(stored)
         except UsageError as error:
             faults.append(str(error))
     ours = [each for each in records if workspace in (None, each.workspace)]

@@ -48,10 +48,15 @@ class Layer:
     def observe(self, opened: int) -> None:
         """Bring `seen` up to date."""
 
+    def is_newcomer(self, path: str, inode: int) -> bool:
+        """Whether the real folder `inode` came to `path` after the draft had met that path."""
+        return path not in self.seen or self.seen[path][0] != inode
+
 
 class OverlayLayer(Layer):
     def __init__(self, folder: str, roots: tuple[str, ...]) -> None:
         super().__init__(folder, roots)
+        self._made: set[str] = set()  # the draft's folders that had no real one
         os.makedirs(f"{folder}/work")
         for root in roots:
             found = os.lstat(root)
@@ -83,11 +88,16 @@ class OverlayLayer(Layer):
                 real = self.tree.children(folder, wanted)
             except OSError:  # closed to us, or just removed: a scan deals with both
                 continue
+            made = (f"{folder}/{n}" for n, deep in names.items() if deep and n not in real)
+            self._made.update(made)
             for name, found in real.items():
                 mode = stat.S_IMODE(found.st_mode) if found.st_ctime_ns <= opened else None
                 self.seen.setdefault(f"{folder}/{name}", (found.st_ino, mode))
                 if names[name] and stat.S_ISDIR(found.st_mode):
                     pending.append(f"{folder}/{name}")
+
+    def is_newcomer(self, path: str, inode: int) -> bool:
+        return path in self._made or self.seen.get(path, (inode,))[0] != inode
 
 
 def _is_whiteout(found: os.stat_result) -> bool:

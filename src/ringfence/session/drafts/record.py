@@ -123,10 +123,21 @@ def _pack(patch: Patch, entries: Sequence[Entry], path: str) -> list[dict[str, o
             where = {"source": start, "size": content.tell() - start}
             return None if node is None else vars(node) | where
 
-        data = [{**vars(e), "before": packed(e.before), "after": packed(e.after)} for e in entries]
+        data = []
+        for entry in entries:
+            sides = {"before": packed(entry.before), "after": packed(entry.after)}
+            data.append({**vars(entry), **sides, "stale": entry.stale or _was_rewritten(entry)})
         content.flush()
         os.fsync(content.fileno())
     return data
+
+
+def _was_rewritten(entry: Entry) -> bool:
+    """Whether the user saved the real file after the scan, so that what we packed is theirs."""
+    if entry.before is None or entry.before.kind != FILE:
+        return False
+    found = os.lstat(entry.path)
+    return (found.st_mtime_ns, found.st_size) != (entry.before.mtime, entry.before.size)
 
 
 def all_ids() -> list[str]:

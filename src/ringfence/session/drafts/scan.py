@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from ringfence.files.errors import FileError
-from ringfence.policy.paths import WRITE
+from ringfence.policy.paths import WRITE, parent_of
 from ringfence.policy.text import visible
 from ringfence.session.drafts import gitindex
 from ringfence.session.drafts.patch import (
@@ -66,6 +66,7 @@ class _Scan:
         self._layer, self._tree, self._baseline, self._rules = layer, layer.tree, baseline, rules
         self._patch = Patch(workspace, git_folders, (), (), self._read)
         self._unlocked: list[tuple[str, int]] = []
+        self._moved_in: set[str] = set()
         self._special: list[str] = []
         self._setuid: list[str] = []
 
@@ -96,7 +97,7 @@ class _Scan:
         before = self._tree.node(path, real) if real else None
         after = self._tree.node(self._layer.place(path), ours) if ours else None
         inode, first_mode = self._layer.seen.get(path, (None, None))
-        stale = self._baseline.is_touched(path, real, inode)
+        stale = self._is_moved_in(path, real) or self._baseline.is_touched(path, real, inode)
         if after and after.kind == SPECIAL:
             self._special.append(path)
             after = None
@@ -118,6 +119,15 @@ class _Scan:
         entry = Entry(path, before, after, stale)
         denial = refusal(self._rules, entry)
         return entry.replace(forbidden=denial.rule) if denial else entry
+
+    def _is_moved_in(self, path: str, real: Found) -> bool:
+        """Whether `path` is in a folder that the user moved here: its files keep their stamps."""
+        if real is None or self._baseline.is_ours(path):
+            return False
+        inside = parent_of(path) in self._moved_in
+        if _is_folder(real) and (inside or self._layer.is_newcomer(path, real.st_ino)):
+            self._moved_in.add(path)
+        return inside
 
     def _is_same(self, path: str, before: Node | None, after: Node | None) -> bool:
         if before is None or after is None:
