@@ -6,9 +6,11 @@ import sys
 import tarfile
 import threading
 import zipfile
+from pathlib import Path
 
 import pytest
 
+from ringfence.files.state import user_settings_file
 from tests.support import need, ringfence
 from tests.terminal import Terminal
 
@@ -80,6 +82,17 @@ def test_an_npm_install(workspace, outside, registry):
     assert (workspace / "node_modules/tiny/package.json").exists()
 
 
+def test_saving_does_not_switch_on_an_unused_allowlist(workspace, registry):
+    need("curl")
+    mine = Path(user_settings_file())
+    mine.parent.mkdir(parents=True)
+    unused = {"networkMode": "deny", "networkAllowlist": ["unused.test"]}
+    mine.write_text(json.dumps({"sandbox": unused}))
+    settings = learned(workspace, "--save", "--", "curl", "-fsS", f"http://{registry}/")
+    assert settings == {"networkMode": "allowlist", "networkAllowlist": [registry]}
+    assert json.loads((workspace / ".pi/settings.json").read_text()) == {"sandbox": settings}
+
+
 def test_a_build_with_caches_outside(workspace, home):
     need("make")
     for name in (".cache/tool/objects", ".cache/tool/headers", ".cache/other"):
@@ -94,6 +107,15 @@ def test_a_build_with_caches_outside(workspace, home):
     assert os.listdir(home / ".cache/tool/objects") == []
     assert sorted(os.listdir(workspace)) == [".git", "Makefile", "README"]
     assert passes(workspace, "--allow-write", "~/.cache/tool", "--", "make")
+
+
+def test_it_says_when_a_run_writes_for_real(workspace, outside):
+    (outside / "log.txt").write_text("")
+    line = f"mkdir -p ~/cache && echo x >> {outside}/log.txt"
+    said = ringfence("learn", "--yes", "--no-trim", "-c", line, cwd=workspace).stderr
+    assert f"cannot cover {outside}/log.txt: writes to it are real" in said
+    assert said.count("cannot cover") == 1
+    assert (outside / "log.txt").read_text() == "x\n"
 
 
 def test_paths_are_never_folded_into_the_home_folder(workspace):

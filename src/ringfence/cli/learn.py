@@ -72,7 +72,9 @@ def main(argv: list[str]) -> int:
     terminal.say(f"it passes with {as_flags or 'the present settings'}")
     print(json.dumps({"sandbox": settings}, indent=2), flush=True)
     if settings and arguments.save:
-        saved = extend_project(workspace.path, settings)
+        # The hosts imply the mode. Naming it would also switch on a list that was lying unused.
+        lists = {name: value for name, value in settings.items() if name != "networkMode"}
+        saved = extend_project(workspace.path, lists)
         waiting = "it held other settings that are not trusted: see `ringfence trust`"
         terminal.say(
             f"saved in {saved.path}, {f'but {waiting}' if saved.untrusted else 'and trusted'}"

@@ -48,4 +48,14 @@ def test_objections():
     assert "inferred" in JUDGE.objection(plain.replace(evidence="inferred"))
     assert "hidden" in JUDGE.objection(RULES.refusal(WRITE, "/u/h/.ssh/key"))
     assert "home" in JUDGE.objection(RULES.refusal(WRITE, "/u/h/x", grant="/u/h"))
-    assert "link-local" in JUDGE.objection(host_denial(Sandbox(), "169.254.0.9", 80))
+
+
+@pytest.mark.parametrize(
+    "host",
+    ["169.254.0.9", "::ffff:169.254.0.9", "64:ff9b::a9fe:9", "fe81::9", "fd00:ec2::9"],
+)
+def test_where_clouds_serve_credentials_is_not_proposed(host):
+    for port in (80, None):
+        assert "credentials" in JUDGE.objection(host_denial(Sandbox(), host, port))
+    for other in ("169.254.example.test", "10.0.0.9", "fd00::9"):
+        assert JUDGE.objection(host_denial(Sandbox(), other, 80)) == ""

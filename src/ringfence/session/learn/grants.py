@@ -8,14 +8,23 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from ringfence.policy.denial import Denial, Grant, grant_of, is_sensitive
-from ringfence.policy.hosts import covers, split_entry
+from ringfence.policy.hosts import covers, in_network, is_address, pack_address, split_entry
 from ringfence.policy.paths import MODE, WRITE, ancestors, is_within, parent_of
 
 if TYPE_CHECKING:
     from ringfence.policy.paths import PathRules
 
 _WRITE, _HOSTS = "allow_write", "allow_hosts"
-_LINK_LOCAL = ("169.254.", "fe80:")
+# Where clouds serve a machine its credentials: link-local addresses, and a few others.
+_CLOUD_NETWORKS = (
+    ("169.254.0.0", 16),
+    ("64:ff9b::169.254.0.0", 112),
+    ("fe80::", 10),
+    ("fd00:ec2::", 32),
+    ("fd20:ce::254", 128),
+    ("100.100.100.200", 32),
+    ("168.63.129.16", 32),
+)
 
 
 class Judge:
@@ -32,8 +41,8 @@ class Judge:
         if denial.evidence != "observed":
             return "it was only inferred from the command's output"
         if grant.field == _HOSTS:
-            is_local = split_entry(grant.value)[0].lstrip("[").startswith(_LINK_LOCAL)
-            return "clouds serve credentials at link-local addresses" if is_local else ""
+            is_cloud = _is_cloud_service(split_entry(grant.value)[0])
+            return "clouds serve credentials there" if is_cloud else ""
         if grant.field != _WRITE or is_sensitive(denial) or self._is_guarded(_path(grant)):
             return "it is hidden or protected"
         return "it would take the whole home folder" if self._holds_home(_path(grant)) else ""
@@ -74,6 +83,13 @@ class Judge:
         paths = [self.portable(grant) for grant in ordered if grant.field == _WRITE]
         network = {"networkMode": "allowlist", "networkAllowlist": hosts} if hosts else {}
         return {**network, **({"allowWrite": paths} if paths else {})}
+
+
+def _is_cloud_service(host: str) -> bool:
+    """A name needs no look: the gate refuses one that leads to an address that was not granted."""
+    return is_address(host) and any(
+        in_network(pack_address(host), pack_address(start), bits) for start, bits in _CLOUD_NETWORKS
+    )
 
 
 def is_covered(grant: Grant, others: Iterable[Grant]) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
@@ -140,16 +140,21 @@ class Learner:
             paths = [each.value.rstrip("/") for each in grants if each.field == "allow_write"]
             # The draft covers granted folders too, so that every run finds its caches as cold.
             draft = Draft(engine, [*filter(os.path.isdir, paths)])
-            self._left_traces |= not all(map(draft._covers, paths))
+            real = [path for path in paths if not draft._covers(path)]
+            self._left_traces |= bool(real)
+            self._say_once(f"the draft cannot cover {path}: writes to it are real" for path in real)
             result = draft._call("learn", command, Streams(None, on_output))
         finally:
             engine.close()
         if result.exit_code:
             self._failed.add(frozenset(grants))
-        for notice in (each for each in result.notices if each not in self._said):
+        self._say_once(result.notices)
+        return result
+
+    def _say_once(self, notices: Iterable[str]) -> None:
+        for notice in (each for each in notices if each not in self._said):
             self._said.add(notice)
             self._teacher.say(notice)
-        return result
 
 
 def _cold_caches(engine: Engine) -> dict[str, str]:
