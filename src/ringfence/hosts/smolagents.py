@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ringfence import LimitExceeded, PythonGuest, ScriptError, Session, UsageError
+from ringfence import LimitExceeded, PermissionDenied, PythonGuest, ScriptError, Session, UsageError
 from ringfence.hosts._adapting import checked, extra
 
 with extra("smolagents"):
@@ -44,13 +44,13 @@ class RingfenceExecutor(PythonExecutor):  # type: ignore[misc]
 
     def send_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
         self._tools = dict(tools)
-        self._ready().eval(_BIND_TOOLS, {"_ringfence_names": list(tools)})
+        self._ready()._eval(_BIND_TOOLS, {"_ringfence_names": list(tools)})
 
     def send_variables(self, variables: Mapping[str, Any]) -> None:
         guest = self._ready()
         for name, value in variables.items():
             try:
-                guest.eval("", {name: value})
+                guest._eval("", {name: value})
             except UsageError as error:
                 raise UsageError(f"the variable {name} cannot be sent: {error}") from None
             self._variables[name] = value
@@ -60,6 +60,8 @@ class RingfenceExecutor(PythonExecutor):  # type: ignore[misc]
         guest, value = self._ready(), None
         try:
             value = guest.eval(code_action, timeout=self._timeout, or_repr=True)
+        except PermissionDenied as refusal:
+            raise InterpreterError(str(refusal)) from None
         except (ScriptError, LimitExceeded) as error:
             if not self._answers:
                 raise InterpreterError(_explained(error)) from None
@@ -78,10 +80,10 @@ class RingfenceExecutor(PythonExecutor):  # type: ignore[misc]
         if self._guest is None:
             self._guest = self._session.python({"_ringfence_call": self._call})
         try:
-            self._guest.eval("_ringfence_names and None")
+            self._guest._eval("_ringfence_names and None")
         except (ScriptError, LimitExceeded):
             inputs = {**self._variables, "_ringfence_names": list(self._tools)}
-            self._guest.eval(_BIND_TOOLS, inputs)
+            self._guest._eval(_BIND_TOOLS, inputs)
         return self._guest
 
     def _call(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

@@ -16,13 +16,16 @@ from random import random
 import pytest
 
 from ringfence import (
+    Answer,
     AsyncSession,
     Caps,
     HostProxy,
     LimitExceeded,
     Limits,
+    PermissionDenied,
     Sandbox,
     ScriptError,
+    Session,
     UsageError,
     sandboxed,
 )
@@ -285,6 +288,26 @@ def test_a_guest_that_misbehaves_harms_only_itself(py, code):
     with pytest.raises(ScriptError, match="state was lost"):
         py.eval(f"import os, time; {code}; time.sleep(20)")
     assert py.eval("1") == 1
+
+
+def test_unless_trusted_asks_before_code_runs(workspace):
+    answers, asked = [Answer.DENY, Answer.ALLOW_FOR_SESSION, Answer.DENY], []
+    code = "open('made', 'w').close()"
+
+    def approver(request):
+        asked.append(request.text)
+        return answers.pop(0)
+
+    with Session(workspace, approval="unless-trusted", approver=approver) as session:
+        py = session.python()
+        with pytest.raises(PermissionDenied, match="not run"):
+            py.eval(code)
+        assert code in asked[0] and not (workspace / "made").exists()
+        py.eval(code)
+        py.eval(code)
+        assert len(asked) == 2 and (workspace / "made").exists()
+        with pytest.raises(PermissionDenied):
+            py.eval("1")
 
 
 def test_a_changed_policy_ends_the_guest(py, session):

@@ -7,11 +7,10 @@ from typing import Annotated, ClassVar, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ringfence import LimitExceeded, Result, ScriptError, Session, UsageError
+from ringfence import LimitExceeded, PermissionDenied, Result, ScriptError, Session, UsageError
 from ringfence.hosts.jobs import Jobs
 from ringfence.policy.text import visible
 from ringfence.session.report import PREFIX, defused, sandbox_lines
-from ringfence.session.request import untrusted_request
 
 MOST_CHARACTERS = 50_000
 _MOST_LINES = 2000
@@ -174,15 +173,17 @@ class Python(Tool):
     timeout: Timeout = None
 
     def use(self, bench: Bench, cancel: threading.Event) -> Reply:
-        if refusal := self._vet(bench.session, cancel):
-            return Reply(_own(f"not run: {refusal}"), True)
+        try:
+            bench.guest._vet(self.code, cancel)  # first, so that a question holds up no other call
+        except PermissionDenied as refusal:
+            return Reply(_own(str(refusal)), True)
         with bench.guest_turn:
             if cancel.is_set():
                 return Reply(_own("not run: the call was cancelled"), True)
             guest, notes, failed = bench.guest, "", True
             guest.stdout = guest.stderr = ""
             try:
-                value = guest.eval(self.code, timeout=self.timeout, or_repr=True, cancel=cancel)
+                value = guest._eval(self.code, timeout=self.timeout, or_repr=True, cancel=cancel)
                 last, failed = _shown(value), False
             except ScriptError as error:
                 summary = "" if str(error) in error.traceback else str(error)
@@ -191,16 +192,6 @@ class Python(Tool):
                 last, notes = "", _own(str(error))
             printed = _theirs(_joined(guest.stdout, guest.stderr, last))
         return Reply(_joined(printed, notes) or "(no output)", failed)
-
-    def _vet(self, session: Session, cancel: threading.Event) -> str:
-        """Why the code may not run. A guest asks nobody, and no Python is known to be safe."""
-        settings = session._engine.settings()
-        if settings.approval != "unless-trusted":
-            return ""
-        request = untrusted_request("python", self.code, settings.approval_timeout)
-        text = request.text.replace(request.title, "Run this Python code?", 1)
-        key = ("python", self.code)
-        return session._engine.consent.ask(request.replace(text=text), cancel, key).reason
 
 
 TOOLS: dict[str, type[Tool]] = {

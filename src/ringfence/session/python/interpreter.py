@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from ringfence.policy.caps import Caps
+from ringfence.policy.denial import Denial
 from ringfence.policy.errors import LimitExceeded, PermissionDenied, ScriptError, UsageError
 from ringfence.policy.limits import Limits, limit_denial
 from ringfence.session.output import Output
@@ -20,7 +21,6 @@ from ringfence.session.python.installation import search_path
 from ringfence.session.python.link import Ended, Link
 
 if TYPE_CHECKING:
-    from ringfence.policy.denial import Denial
     from ringfence.policy.sandbox import Sandbox
     from ringfence.session.command import Flag
     from ringfence.session.engine import Engine
@@ -59,7 +59,8 @@ class PythonGuest:
         """Run `code`, with `inputs` as variables, and return its last expression's value.
 
         With `or_repr`, a value that is not data comes back as its `repr`. Raises `ScriptError` for
-        the guest's own exception, and `LimitExceeded` for time or memory.
+        the guest's own exception, and `LimitExceeded` for time or memory. Under `unless-trusted`
+        it asks first, and raises `PermissionDenied` if the answer is no.
         """
         if not isinstance(code, str):
             raise UsageError(f"code must be text, not {type(code).__name__}")
@@ -67,6 +68,35 @@ class PythonGuest:
             isinstance(name, str) for name in inputs or ()
         ):
             raise UsageError('inputs must map names to values, such as {"x": 1}')
+        self._vet(code, cancel)
+        return self._eval(code, inputs, timeout, or_repr=or_repr, cancel=cancel)
+
+    def _vet(self, code: str, cancel: Flag | None) -> None:
+        """No Python is known to be safe, so `unless-trusted` asks about all of it."""
+        settings = self._engine.settings()
+        if settings.approval != "unless-trusted" or self._closed:
+            return
+        from ringfence.session.request import untrusted_request
+
+        request = untrusted_request("python", code, settings.approval_timeout)
+        text = request.text.replace(request.title, "Run this Python code?", 1)
+        outcome = self._engine.consent.ask(request.replace(text=text), cancel, ("python", code))
+        if not outcome.allowed:
+            remedy = "Approve it, or choose another approval policy"
+            denial = Denial("capability", "run", "Python code", outcome.reason, remedy)
+            self.stdout = self.stderr = ""
+            raise PermissionDenied(denial, f"not run: {outcome.reason}")
+
+    def _eval(
+        self,
+        code: str,
+        inputs: Mapping[str, object] | None = None,
+        timeout: float | None = None,
+        *,
+        or_repr: bool = False,
+        cancel: Flag | None = None,
+    ) -> Any:
+        """As `eval`, for code that is ringfence's own or has been vetted."""
         request = ("eval", code.removeprefix("\ufeff"), dict(inputs or {}), or_repr)
         return self._request(request, code, timeout, cancel)
 
