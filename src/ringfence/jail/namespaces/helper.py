@@ -32,10 +32,12 @@ def main(fd: int, host: int) -> NoReturn:
     try:
         kernel.close_all_but(fd)
         os.chdir("/")
-        (abi, sockets), _ = wire.read_request()
-        host_alive = kernel.open_process(host)
-        identity.enter_user_namespace()
-        kernel.unshare(kernel.NEW_MOUNTS)
+        try:  # ahead of the request, since we may have been started early
+            host_alive = kernel.open_process(host)
+            identity.enter_user_namespace()
+            kernel.unshare(kernel.NEW_MOUNTS)
+        finally:
+            (abi, sockets), _ = wire.read_request()
         helper = _Helper(wire, *launcher.start(abi, sockets))
         wire.reply("ready")
         helper.serve(host_alive)
