@@ -1,3 +1,4 @@
+import itertools
 import json
 import stat
 from pathlib import Path
@@ -160,3 +161,28 @@ def test_the_record_is_private_and_keeps_its_format(scratch):
     for damage in (b"", b"{", b"\xff", b"[]", json.dumps({**content, "version": 2}).encode()):
         record.write_bytes(damage)
         assert load(scratch).sandbox.network == "deny"
+
+
+ANY_LIST = [{}, {"networkAllowlist": ["b.test"]}]
+ANY_NETWORK = [
+    {**mode, **hosts}
+    for mode in ({}, *({"networkMode": each} for each in NETWORK_MODES))
+    for hosts in ANY_LIST
+]
+
+
+@pytest.mark.parametrize("layer", ["flags", "overrides"])
+def test_no_mix_of_modes_lets_an_untrusted_project_add_a_host(scratch, layer):
+    def reaches(folder, above):
+        return not host_denial(load(folder, **{layer: above}).sandbox, "theirs.test", 443)
+
+    added = []
+    for user, mode in itertools.product(ANY_NETWORK, ANY_NETWORK[:: len(ANY_LIST)]):
+        user_file(user)
+        project_file(scratch, {**mode, "networkAllowlist": ["theirs.test"]})
+        added += [
+            (user, mode, above)
+            for above in ANY_NETWORK
+            if reaches(scratch, above) and not reaches(scratch / "elsewhere", above)
+        ]
+    assert added == []

@@ -163,9 +163,15 @@ class Loader:
                 for name in project.keys() & {"denyRead", "denyWrite"}:
                     whole = (p if p[0] == "~" else os.path.join(outer, p) for p in project[name])
                     project[name] = tuple(whole)
-                project |= loosening.held_back(project, stack.values, self.workspace)
+                project |= loosening.held_back(
+                    project, stack.values, self.workspace, own_list=self._asks_for_a_list()
+                )
                 for name, value in project.items():
                     stack.blend(name, value, "project")
+
+    def _asks_for_a_list(self) -> bool:
+        mode = {**self.overrides, **self.flags}.get("networkMode")
+        return mode == "allowlist" or bool(self.flags.get("networkAllowlist"))
 
     def _lay_project(self, stack: _Stack) -> None:
         path = project_settings_file(self.workspace)
@@ -175,10 +181,17 @@ class Loader:
         from ringfence.settings import loosening, trust
 
         # An unused allowlist needs no trust, but a flag or an override may put it to use.
-        wanted = {**stack.values, **project}
-        above = {**self.overrides, **self.flags}
-        in_use = "allowlist" in (wanted["networkMode"], above.get("networkMode"))
-        held = loosening.held_back(project, stack.values, self.workspace, list_in_use=in_use)
+        # So may the user's own mode, which holds in place of a project's looser one.
+        mode = project.get("networkMode")
+        fallback = None if mode == "deny" else stack.values["networkMode"]
+        above = {**self.overrides, **self.flags}.get("networkMode")
+        held = loosening.held_back(
+            project,
+            stack.values,
+            self.workspace,
+            list_in_use="allowlist" in (mode, fallback, above),
+            own_list=self._asks_for_a_list(),
+        )
         if held:
             stack.watch(trust.record_path(self.workspace))
         if not held or trust.is_trusted(self.workspace, project):

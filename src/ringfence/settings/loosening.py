@@ -16,16 +16,24 @@ if TYPE_CHECKING:
     Entries = tuple[str, ...]
 
 
-def held_back(project: Values, user: Values, workspace: str, *, list_in_use: bool = True) -> Values:
+def held_back(
+    project: Values,
+    user: Values,
+    workspace: str,
+    *,
+    list_in_use: bool = True,
+    own_list: bool = False,
+) -> Values:
     """The stricter value for each of `project`'s that allows more or asks less than `user`'s.
 
     `user` is complete. `list_in_use` is whether anything turns the network allowlist on.
+    `own_list` is whether a flag or an override does, so that the user's `allow-all` is void.
     """
     held = {}
     for name, wanted in project.items():
         if name == "networkAllowlist":
             modes = (user["networkMode"], project.get("networkMode"))
-            if not list_in_use or modes == ("allow-all", "allowlist"):
+            if not list_in_use or (modes == ("allow-all", "allowlist") and not own_list):
                 continue
         stricter = _stricter(name, wanted, user[name], workspace)
         if stricter != wanted:
