@@ -191,6 +191,24 @@ def test_git_is_safe_only_where_no_command_could_write_its_config(is_safe, works
     assert not is_safe("git log", cwd=workspace / "bare/refs")
 
 
+def test_git_is_not_safe_where_spoiling_its_folder_would_lead_it_to_another(is_safe, workspace):
+    git(workspace, "init", "-q", "--bare", ".")
+    (workspace / ".git/HEAD").write_text("spoilt")
+    assert git(workspace, "rev-parse", "--git-dir") == ".\n"
+    assert not is_safe("git status")
+
+
+def test_programs_that_a_safe_one_would_start_are_judged_too(is_safe, workspace, installed):
+    (workspace / "bin").mkdir()
+    (installed / "egrep").touch(0o755)
+    path = f"{workspace}/bin:{installed}"
+    assert is_safe("egrep a", path) and is_safe("git log --format=%H", path)
+    (workspace / "bin/grep").touch(0o755)
+    assert not is_safe("egrep a", path)
+    for signature in ("%GK", "%+GK", "% GK"):
+        assert not is_safe(["git", "log", f"--format={signature}"], path)
+
+
 PIECES = [
     *["aa", "bb", " ", " "] * 6,
     *["'x y'", '"z"', " && ", " || ", ";", "|", "\n", "\t", " -f", "é", "1", "2"] * 2,

@@ -46,6 +46,8 @@ def is_safe(command: str | Sequence[str], *, path: str, cwd: str, rules: PathRul
         return False
     if isinstance(command, str):
         programs.difference_update(_BUILTINS)
+    if names & {"egrep", "fgrep"}:
+        programs.add("grep")  # they are scripts that look for it on PATH
     return all(_is_installed(program, path, cwd, rules) for program in programs)
 
 
@@ -67,12 +69,17 @@ def _is_installed(program: str, path: str, cwd: str, rules: PathRules) -> bool:
 
 
 def _repository_is_guarded(cwd: str, rules: PathRules) -> bool:
-    """Even `git status` runs programs that the config names, so no command may have written it."""
+    """Even `git status` runs programs that the config names, so no command may have written it.
+
+    Every candidate counts, since git passes over a `.git` that has been spoilt.
+    """
     for folder in (cwd, *ancestors(cwd)):
         git = os.path.join(folder, ".git")
         config = os.path.join(git, "config") if os.path.isdir(git) else git
-        if os.path.lexists(git):
-            return os.path.exists(config) and not _is_open(os.path.realpath(config), rules)
+        if os.path.lexists(git) and (
+            not os.path.exists(config) or _is_open(os.path.realpath(config), rules)
+        ):
+            return False
         if os.path.lexists(os.path.join(folder, "HEAD")):
             return False  # a bare repository, which a clone can carry as ordinary files
     return True

@@ -104,6 +104,8 @@ def _git(args: list[str]) -> bool:
     """No option may come before the subcommand: `-c` and `-C` choose what git will run."""
     if args[:1] == ["--no-pager"]:
         args = args[1:]
+    if any(re.search(r"%[-+ ]?G", arg) for arg in args):
+        return False  # such a format checks signatures, with whichever gpg is on PATH
     return args == ["--version"] or (bool(args) and args[0] in _GIT and _GIT[args[0]](args[1:]))
 
 
