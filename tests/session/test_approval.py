@@ -14,6 +14,7 @@ from ringfence.session.request import (
     no_backend_request,
     retry_request,
     untrusted_request,
+    with_circumstances,
     write_request,
 )
 from tests.files.guarded_support import rules_for
@@ -107,3 +108,19 @@ def test_nothing_in_a_request_can_draw_on_the_screen_or_forge_a_line():
         assert "\\x1b" in request.text and "\nGrant: nothing" not in request.text
         assert request.choices[-1] is Answer.DENY
         assert len(set(map(request.label, request.choices))) == len(request.choices)
+
+
+def test_the_folder_and_the_variables_are_shown_as_text():
+    plain = escalation_request("bash", "ls\n\nls", 5)
+    assert with_circumstances(plain, None, ()) == plain
+    lines = with_circumstances(plain, "/a\nb", ["BASH_ENV", "\x1b"]).text.split("\n")
+    assert [line for line in lines if line not in plain.text.split("\n")] == [
+        r"In the folder: $'/a\x0ab'",
+        r"With these variables set: BASH_ENV $'\x1b'",
+    ]
+
+
+def test_padding_that_would_scroll_a_command_away_is_pointed_out():
+    assert "characters" not in escalation_request("bash", "touch a; ls", 5).text
+    padded = escalation_request("bash", f"touch a;{' ' * 9000}ls", 5)
+    assert "has 9,010 characters" in padded.text.rpartition("ls\n")[2]

@@ -395,3 +395,13 @@ def test_any_yes_to_an_escalation_holds_for_that_call_alone(opened, target, answ
     first, second = (session.bash(f"echo new >> {target}", escalate=True) for _ in range(2))
     assert (first.exit_code, second.exit_code) == (125 if answer is Answer.DENY else 0, 125)
     assert target.read_text() == ("old\n" if answer is Answer.DENY else "old\nnew\n")
+
+
+def test_a_question_says_where_and_with_what_the_command_would_run(opened, workspace, outside):
+    (workspace / "link").symlink_to(outside)
+    session, approver = opened("on-request")
+    session.bash("ls", escalate=True)
+    session.bash("ls", escalate=True, cwd="link", env={"BASH_ENV": "script"})
+    plain, placed = (request.text for request in approver.requests)
+    assert "In the folder" not in plain and "variables" not in plain
+    assert f"In the folder: {outside}\nWith these variables set: BASH_ENV\n" in placed

@@ -46,6 +46,7 @@ _LABELS = {
     },
     "no-backend": {Answer.UNSANDBOXED: "Run commands without a sandbox for this session"},
 }
+_LONG_LINE = 500
 _INFERRED = "This was only inferred from the command's output, which can mislead."
 _INPUT_IS_GONE = "WARNING: piped input that it has already read is gone. A retry gets the rest."
 _UNCONFINED = "Without the sandbox it can read, change and send whatever you can."
@@ -165,6 +166,18 @@ def write_request(tool: str, denial: Denial, timeout: float) -> Request:
     return Request("write", tool, denial.target, text, choices, timeout, (denial,), grants)
 
 
+def with_circumstances(request: Request, folder: str | None, variables: Iterable[str]) -> Request:
+    """`request`, saying under its command in which `folder` and with what `variables` that runs.
+
+    The caller chooses both, and they can change all that the command does.
+    """
+    lines = [f"In the folder: {shell_word(folder)}"] if folder else []
+    if names := " ".join(map(shell_word, variables)):
+        lines.append(f"With these variables set: {names}")
+    title, command, notes = request.text.split("\n\n", 2)
+    return request.replace(text="\n".join([title, "", command, "", *lines, notes]))
+
+
 def _about_command(
     kind: str, tool: str, command: Command, timeout: float, title: str, *notes: str
 ) -> Request:
@@ -175,6 +188,8 @@ def _about_command(
     else:
         # Numbers keep a line from passing for our own words, and show that some scrolled away.
         shown = [f"{number:>3} | {line}" for number, line in enumerate(lines, 1)]
+    if max(map(len, lines)) > _LONG_LINE:  # padding can push what matters off the screen
+        notes = (f"The command has {len(subject):,} characters. Read it from its start.", *notes)
     text = "\n".join([title, "", *shown, "", *notes])
     return Request(kind, tool, subject, text, (*_LABELS[kind], Answer.DENY), timeout)
 
