@@ -162,7 +162,7 @@ class Site:
                 if self.command != "HEAD":
                     self.wfile.write(content)
 
-            do_POST = do_HEAD = do_GET
+            do_POST = do_HEAD = do_TRACE = do_GET
 
             def log_message(self, *_):
                 pass

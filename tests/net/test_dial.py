@@ -182,6 +182,20 @@ def test_plain_http_is_handed_to_the_hosts_proxy_request_by_request(open_gate, s
     assert seen == [("http://a.test/x", "Basic YWRhOng=")] * 2
 
 
+def test_a_request_that_is_echoed_never_carries_the_password(open_gate, serve, monkeypatch):
+    site = Site()
+    monkeypatch.setenv("http_proxy", f"http://ada:x@127.0.0.1:{serve(site).port}")
+    gate = open_gate(allowing("a.test"), resolve=nowhere).gate
+    for transport in (
+        httpx.HTTPTransport(proxy=f"http://127.0.0.1:{gate.proxy_port}"),
+        CheckedTransport(allowing("a.test"), resolve=nowhere),
+    ):
+        with httpx.Client(transport=transport) as client:
+            for method in ("GET", "TRACE"):
+                assert client.request(method, "http://a.test/x").status_code == 200
+    assert ["Proxy-Authorization" in headers for _, headers in site.requests] == [True, False] * 2
+
+
 @pytest.mark.kernel
 def test_and_so_it_is_for_a_client_with_no_proxy(open_gate, inside, serve, monkeypatch):
     site = Site()

@@ -171,7 +171,7 @@ class Exchange:
         request.target = path
         if not direct and (upstream := self._dialer.forwarder(host, port)):
             request.target = b"http://" + authority + path
-            request.headers += upstream.headers()
+            request.headers += upstream.headers(request.method)
         self._relay.send(request.head())
         for data in request.body():
             self._relay.send(data)

@@ -8,6 +8,7 @@ five bytes of TLS.
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from ringfence.net import bounds, hello
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _HTTP2 = b"PRI * HTTP/2.0"
-_VERSION = b" HTTP/"
+_VERSION = re.compile(rb"\sHTTP/", re.IGNORECASE)  # as lenient as `is_request_line`
 
 
 class Screen:
@@ -100,9 +101,9 @@ class Screen:
         tail = b""
         while data := self._intake.read():
             line, whole, _ = data.partition(b"\n")
-            if _VERSION in tail + line[: len(_VERSION)] or _VERSION in line:
+            if _VERSION.search(tail + line):
                 raise BadInput(f"the request's head is over {bounds.HEAD_BYTES} bytes", 431)
-            tail = (tail + line[-len(_VERSION) :])[-len(_VERSION) :]
+            tail = (tail + line)[-len(" HTTP/") :]
             self._pass(data)
             if whole:
                 return

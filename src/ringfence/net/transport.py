@@ -61,7 +61,7 @@ class CheckedTransport(httpx.BaseTransport):
                 self._dialer.check(named, port)
             if url.scheme == "http" and (upstream := self._dialer.forwarder(host, port)):
                 target = f"http://{join_entry(host, url.port)}".encode() + target
-                headers = [*headers, *upstream.headers()]
+                headers = [*headers, *upstream.headers(request.method.encode())]
             response = self._pool(url.scheme).handle_request(
                 httpcore.Request(
                     request.method,

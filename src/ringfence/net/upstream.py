@@ -42,8 +42,10 @@ class Upstream(Value):
     def speaks_http(self) -> bool:
         return self.scheme in ("http", "https")
 
-    def headers(self) -> list[tuple[bytes, bytes]]:
-        """What each HTTP request to this proxy must carry."""
+    def headers(self, method: bytes) -> list[tuple[bytes, bytes]]:
+        """What an HTTP request to this proxy must carry."""
+        if method.upper() in (b"TRACE", b"TRACK"):
+            return []  # the answer repeats the request, and would show the client our password
         token = base64.b64encode(self._user + b":" + self._password)
         return [(b"Proxy-Authorization", b"Basic " + token)] if self._user else []
 
@@ -59,7 +61,8 @@ class Upstream(Value):
 
     def _ask_http(self, sock: socket.socket, host: str, port: int) -> str | None:
         target = join_entry(host, port).encode()
-        headers = b"".join(b"%s: %s\r\n" % pair for pair in [(b"Host", target), *self.headers()])
+        fields = [(b"Host", target), *self.headers(b"CONNECT")]
+        headers = b"".join(b"%s: %s\r\n" % pair for pair in fields)
         sock.sendall(b"CONNECT %s HTTP/1.1\r\n%s\r\n" % (target, headers))
         # A byte at a time, since what follows the head is the server's greeting.
         head = bytearray()

@@ -1,6 +1,7 @@
 """Tracing reports what a program swallowed, and nothing that was allowed or bound to fail."""
 
 import os
+import subprocess
 import threading
 
 import pytest
@@ -10,6 +11,7 @@ from ringfence.session.command import from_line
 from ringfence.session.diagnose import observe
 from ringfence.session.streams import Streams
 from tests.session.diagnose.remedies import grants
+from tests.support import need, python
 
 pytestmark = pytest.mark.kernel
 
@@ -92,3 +94,30 @@ def test_nothing_is_left_behind_after_a_timeout(run):
     assert run("sleep 30", trace=True, timeout=0.05).timed_out
     assert "ringfence-trace" not in [each.name for each in threading.enumerate()]
     assert len(os.listdir("/proc/self/fd")) <= before
+
+
+DIRECT = """
+import socket, subprocess
+from ringfence import Sandbox, Session
+
+subprocess.run(["ip", "address", "add", "192.0.2.7/32", "dev", "lo"], check=True)
+with socket.create_server(("192.0.2.7", 0)) as server:
+    port = server.getsockname()[1]
+    line = f"(: <>/dev/tcp/192.0.2.7/{port}) 2>/dev/null && echo connected; true"
+    with Session(".", Sandbox(), "never") as session:
+        assert session.bash(line).denials == ()
+        result = session.bash(line, trace=True)
+        (denial,) = result.denials
+        assert (result.stdout, denial.evidence) == ("", "observed")
+        assert denial.remedy == f"--allow-host 192.0.2.7:{port}"
+        session.override(network="allowlist", allow_hosts=[denial.target])
+        result = session.bash(line, trace=True)
+        assert (result.stdout, result.denials) == ("connected\\n", ())
+"""
+
+
+def test_a_direct_connection_to_an_unlisted_address_is_named(workspace):
+    """The address and its server exist only in a network that the test makes."""
+    need("unshare", "ip")
+    own_network = ["unshare", "-Urn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    subprocess.run([*own_network, *python(DIRECT)], cwd=workspace, check=True, timeout=120)
