@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.session.test_approvals import ABSENT_BACKEND
 from tests.support import eventually, is_held, need
 
 mcp = pytest.importorskip("mcp")
@@ -179,6 +180,24 @@ async def test_an_answer_fits_one_call_once(workspace, outside):
             assert result.is_error == is_replay
         assert (workspace / "count").read_text() == "ran\nran\n"
         await call({"command": f"touch {outside}/b/c/d ~/e"})  # left open as the client goes
+
+
+@pytest.mark.parametrize(("mode", "answer"), [("legacy", "deny"), ("auto", "unsandboxed")])
+@in_a_loop
+async def test_with_no_back_end_one_answer_holds_for_the_session(workspace, outside, mode, answer):
+    user, flags = User(answer), ("--approval", "on-request", "--backend", ABSENT_BACKEND)
+    async with connected(workspace, mode, user, *flags) as (_, use):
+        for _ in range(2):
+            failed, text = await use("bash", command="echo ran >> count")
+            assert failed == (answer == "deny") and "[sandbox]" in text
+        # A yes is about commands on the real files, and lets nothing else out.
+        assert (await use("bash", command="echo preview >> count", preview=True))[0]
+        assert (await use("python", code="open('count', 'a').write('python')"))[0]
+        assert (await use("write", path=f"{outside}/a", content=""))[0]
+    (asked,) = user.asked
+    assert asked.message.startswith("No sandbox works here")
+    count = workspace / "count"
+    assert not count.exists() if answer == "deny" else count.read_text() == "ran\nran\n"
 
 
 def test_a_missing_sdk_names_the_extra():

@@ -13,6 +13,7 @@ import pytest
 
 from ringfence.hosts import jobs
 from ringfence.hosts.serve import server, wire
+from tests.session.test_approvals import ABSENT_BACKEND
 from tests.support import eventually, is_held, need, ringfence
 
 HOLD = "flock lock sh -c 'echo held; sleep 60'"
@@ -29,12 +30,12 @@ class Client:
         self.process.stdin.flush()
         return message["id"]
 
-    def take(self, **wanted):
-        """The first message with these members. Others are kept for later."""
+    def take(self, fits=bool, **wanted):
+        """The first message that `fits` and has these members. Others are kept for later."""
         for at in itertools.count():
             if at == len(self.unread):
                 self.unread.append(json.loads(self.process.stdout.readline()))
-            if wanted.items() <= self.unread[at].items():
+            if fits(self.unread[at]) and wanted.items() <= self.unread[at].items():
                 return self.unread.pop(at)
         return None
 
@@ -280,3 +281,38 @@ def test_the_manual_names_every_method_parameter_and_error():
     assert names - set(re.findall(r"`(\w+)`", manual)) == set()
     for kind, code in wire._CODES.items():
         assert f"| `{kind}` | {code} |" in manual
+
+
+@pytest.mark.parametrize("answer", ["deny", "unsandboxed"])
+def test_with_no_back_end_one_answer_holds_for_the_session(connect, workspace, outside, answer):
+    client = connect("--approval", "on-request", "--backend", ABSENT_BACKEND)
+    withdrawn = client.send("start", command="echo withdrawn >> count")
+    assert client.question()["kind"] == "no-backend"
+    client.call("cancel", call=withdrawn)
+    assert client.result(withdrawn)["result"]["exit_code"] == 125
+
+    first = client.send("bash", command="echo ran >> count")
+    asked = client.take(lambda each: each.get("method") == "question" or each.get("id") == first)
+    assert asked.get("method") == "question", "a cancelled question was taken for a refusal"
+    assert not (workspace / "count").exists()
+    client.call("answer", question=asked["params"]["question"], answer=answer)
+    for result in (client.result(first), client.call("bash", command="echo ran >> count")):
+        assert (result["exit_code"], result["sandboxed"]) == (
+            (125, True) if answer == "deny" else (0, False)
+        )
+        assert "[sandbox]" in result["text"]
+    count = workspace / "count"
+    assert not count.exists() if answer == "deny" else count.read_text() == "ran\nran\n"
+    assert client.error("write", path=f"{outside}/a", text="")["code"] == 3
+
+
+def test_a_write_that_waits_for_its_turn_to_ask_can_be_cancelled(connect, outside):
+    client = connect()
+    first = client.send("write", path=f"{outside}/a", text="")
+    open_question = client.question()["question"]
+    second = client.send("write", path=f"{outside}/b", text="")
+    client.call("cancel", call=second)
+    assert "cancelled" in client.take(id=second)["error"]["message"]
+    assert client.call("answer", question=open_question, answer="allow")["accepted"]
+    client.result(first)
+    assert [each.name for each in outside.iterdir()] == ["a"]

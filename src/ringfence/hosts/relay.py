@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from ringfence import Answer, Request
+from ringfence import Answer, Request, Session
 from ringfence.session.request import Unanswered
 
 T = TypeVar("T")
@@ -49,12 +49,14 @@ class Caller:
         self.opened, self.closed = opened, closed
         self.cancel = threading.Event()
 
-    def attend(self, work: Callable[[], T]) -> T:
-        """Do `work`, with whatever it asks coming to this caller."""
-        token = _caller.set(self)
+    def attend(self, session: Session, work: Callable[[], T]) -> T:
+        """Do `work`, with whatever `session` asks meanwhile coming to this caller."""
+        token, this_thread = _caller.set(self), session._engine.consent.this_thread
+        this_thread.cancel = self.cancel  # `start` and the file tools take no such option
         try:
             return work()
         finally:
+            this_thread.cancel = None
             _caller.reset(token)
 
 

@@ -59,7 +59,7 @@ class _Work:
         caller = self.caller
         try:
             reply = await in_thread(
-                lambda: caller.attend(lambda: self.tool.use(bench, caller.cancel)),
+                lambda: caller.attend(bench.session, lambda: self.tool.use(bench, caller.cancel)),
                 caller.cancel.set,
             )
         except PermissionDenied as error:

@@ -136,7 +136,7 @@ class Server:
                 method = getattr(
                     tools.Tools(self._session, self._jobs, caller.cancel, output), name
                 )
-                reply = {"result": caller.attend(lambda: method(**parameters))}
+                reply = {"result": caller.attend(self._session, lambda: method(**parameters))}
             except Exception as error:
                 reply = {"error": wire.error_object(error)}
             line = wire.encode(id=call, **reply)
