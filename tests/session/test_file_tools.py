@@ -178,3 +178,10 @@ def test_a_fifo_or_a_huge_file_does_not_hang(session, workspace):
                 attempt(path)
     assert not succeeds(session.write, "fifo", "x")
     assert session.read("README", limit=1) == "hello\n"
+
+
+@pytest.mark.parametrize("limit", [None, "6", -1])
+def test_a_limit_that_is_no_size_is_named(session, limit):
+    assert session.read_bytes("README", limit=6) == b"hello\n"
+    with pytest.raises(RingfenceError, match="limit counts bytes"):
+        session.read_bytes("README", limit=limit)

@@ -98,6 +98,8 @@ class GuardedFiles:
 
     def read(self, path: Path, limit: int = MAX_READ) -> bytes:
         """A file's content. One of more than `limit` bytes is an error."""
+        if type(limit) is not int or limit < 0:
+            raise UsageError(f"limit counts bytes and must be 0 or more, not {limit!r}")
 
         def act(spot: Spot) -> bytes:
             with self._reader(spot) as file:

@@ -234,6 +234,7 @@ def test_a_port_on_which_nobody_listens_is_no_denial(run, trace):
 def test_an_unreachable_address_is_checked_against_the_policy(run):
     line = "echo 'Error: connect ENETUNREACH 192.0.2.1:5432 - Local (0.0.0.0:0)'; exit 1"
     assert grants(run(line)) == {"192.0.2.1:5432"}
+    assert run(line.replace("192.0.2.1", "1.0.2.400")).denials == ()
     assert run(line, Sandbox(network="allow-all")).as_dict()["diagnostic"] is None
 
 

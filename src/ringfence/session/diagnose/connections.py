@@ -9,7 +9,7 @@ from ringfence.jail.backend import Job
 from ringfence.jail.hostsockets import is_wide_open
 from ringfence.policy.caps import Caps
 from ringfence.policy.denial import Denial, Grant, with_grant
-from ringfence.policy.hosts import host_denial, is_loopback
+from ringfence.policy.hosts import canonical_host, host_denial, is_loopback
 
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
 _LISTENING = b"0A"
@@ -23,6 +23,10 @@ def address_denial(job: Job, host: str, port: int) -> Denial | None:
     """Why a direct TCP connection fails, if it would have had a chance without the sandbox."""
     if host in _THIS_MACHINE:
         return host_denial(job.sandbox, "localhost", port) if listens("self", port) else None
+    try:
+        canonical_host(host)
+    except ValueError:
+        return None  # output that only looks like an address, such as a version
     # The rest of the loopback range stands in for names, and there the gate sees for itself.
     return None if is_loopback(host) else host_denial(job.sandbox, host, port)
 
