@@ -143,6 +143,16 @@ def test_a_back_end_that_has_worked_is_never_given_up(session, probes, monkeypat
     assert probes == []
 
 
+def test_a_mount_that_a_wrapper_failed_to_make_earns_no_weaker_back_end(session, monkeypatch):
+    need("bwrap")
+    monkeypatch.setattr(choice, "candidates", lambda: ("bubblewrap", "landlock"))
+    ok(session.run(["true"]))
+    check = "ringfence.jail.wrapped.backend._Cell._unenforced"
+    monkeypatch.setattr(check, lambda cell: cell._job.plan.mounts[0])
+    with pytest.raises(SandboxUnavailable, match="bubblewrap did not make"):
+        session.run(["true"])
+
+
 def test_a_failed_job_is_not_taken_for_a_broken_host(session, probes):
     from ringfence.session.command import Command
     from ringfence.session.streams import Streams
