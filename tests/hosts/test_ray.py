@@ -8,9 +8,11 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+from ringfence.hosts.ray import RayPool
 from tests.session.batch.support import (
     arguments_of,
     count_lines,
@@ -94,3 +96,13 @@ def test_an_address_where_nothing_listens_is_refused_at_once(outside):
         address = f"127.0.0.1:{ours.getsockname()[1]}"
         done = ringfence("batch", tasks, "-o", "out", "--ray", address, cwd=outside)
     assert done.returncode == 125 and "Connection refused" in done.stderr
+
+
+def test_ray_is_not_told_of_the_current_folder(outside, monkeypatch):
+    """Ray puts the folder that it was joined from on the import path of every worker."""
+    ray, joined_from = mock.MagicMock(), []
+    ray.init.side_effect = lambda *_, **__: joined_from.append(os.getcwd())
+    monkeypatch.setattr("ringfence.hosts.ray._import_ray", lambda: ray)
+    monkeypatch.chdir(outside)
+    RayPool("auto", "{}").close()
+    assert joined_from == ["/"] and Path.cwd() == outside

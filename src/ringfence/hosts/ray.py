@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
 import os
@@ -31,7 +32,9 @@ class RayPool:
         _check_address(address)
         self._ray = ray = _import_ray()
         try:
-            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+            # Ray has its workers import from our current folder, which may hold what is graded.
+            with contextlib.chdir("/"):
+                ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except (OSError, RuntimeError, ValueError) as error:
             raise _unreachable(address, str(error)) from None
         # The scheduler does the retrying, so that it can count the attempts.
