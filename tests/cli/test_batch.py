@@ -248,6 +248,7 @@ def test_tasks_from_a_pipe_with_a_bar_on_a_terminal(outside, results):
         ("tasks -o ./tasks", "other than the task file"),
         ("tasks -o absent/out", "cannot write results"),
         ("tasks -o /dev/null", "not a plain file"),
+        ("tasks -o out?", "out? cannot be hidden"),
         ("tasks -o out -j0", "--jobs"),
         ("tasks -o out --sandbox no-shell", "'shell' capability"),
         ("tasks -o out --backend landlock", "landlock"),
@@ -259,3 +260,10 @@ def test_refusals(outside, argv, cause):
     done = ringfence("batch", *argv.split(), cwd=outside)
     assert done.returncode == 125 and cause in done.stderr and done.stderr.count("\n") == 1
     assert count_lines(tasks) == 1 and count_lines(outside / "out") == 0
+
+
+def test_a_policy_that_no_worker_could_load_is_reported_once(batch, outside, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(outside / "state?"))
+    done, found = batch([{"id": n, "command": "true"} for n in range(2)], "-j2")
+    assert (done.returncode, done.stderr.count("\n"), found) == (125, 1, {})
+    assert "state?" in done.stderr

@@ -146,3 +146,45 @@ def test_memory_does_not_grow_with_the_tasks(scratch, results, request):
     """
     early, late = subprocess.check_output(python(code), cwd=request.config.rootpath).split()
     assert int(late) - int(early) < 1500  # KiB: the ledger's cache, and less than a set of the ids
+
+
+@pytest.mark.parametrize(
+    "content",
+    ['{"version": "1.0", "name": "mine"}', '{"version": 1, "id": 7}', '{"version": 2, "notes": ['],
+)
+def test_other_json_with_no_line_end_is_not_taken_for_a_cut_result(run, results, content):
+    results.write_text(content)
+    with pytest.raises(RingfenceError, match="left alone"):
+        run(numbered(1))
+    assert results.read_text() == content
+
+
+@pytest.mark.parametrize("is_replaced", [True, False])
+def test_results_are_not_written_on_to_a_file_that_has_lost_its_name(
+    run, scratch, results, is_replaced
+):
+    tasks = write_tasks(scratch / "tasks.jsonl", numbered(5))
+
+    def edit():
+        if batch.settled == 2:
+            content = results.read_bytes()
+            results.unlink()
+            if is_replaced:
+                results.write_bytes(content)
+
+    with (
+        Batch(str(tasks), str(results), print) as batch,
+        pytest.raises(RingfenceError, match="moved, removed or replaced"),
+    ):
+        batch.run(Pretend(), edit)
+    assert run(numbered(5))[0].resumed == 2 * is_replaced
+    assert set(read_results(results)) == set(range(5))
+
+
+def test_a_task_file_that_is_cut_short_does_not_pass_for_done(scratch, results):
+    tasks = write_tasks(scratch / "tasks.jsonl", numbered(5_000))  # more than any buffer holds
+    with (
+        Batch(str(tasks), str(results), print) as batch,
+        pytest.raises(RingfenceError, match="cut short"),
+    ):
+        batch.run(Pretend(), lambda: tasks.write_text(""))

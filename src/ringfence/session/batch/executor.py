@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import select
-import time
 from typing import TYPE_CHECKING, Any
 
-from ringfence.files.survey import Survey, Surveyor
+from ringfence.files.survey import Surveyor
 from ringfence.files.workspace import Workspace
 from ringfence.policy.errors import RingfenceError, SandboxUnavailable, UsageError
 from ringfence.policy.limits import Limits
@@ -30,7 +29,6 @@ DEFAULT_TIMEOUT = 60.0
 LOST, REFUSED, BROKEN = "lost", "refused", "broken"
 Reply = tuple[str, str]
 
-_SURVEY_SECONDS = 5
 _ENDED_BY_US = "the command was ended: "
 _NOTHING = Task("", "", ["true"], [], b"", {}, {}, None)
 
@@ -41,8 +39,7 @@ class Executor:
     def __init__(self, policy: str, lifeline: int | None = None) -> None:
         self._sandbox, self._backend = decode_policy(policy)
         self._lifeline = lifeline
-        self._surveyor = _PatientSurveyor(Workspace("/", writable=False))
-        self._runner = Runner(self._surveyor)
+        self._runner = Runner(Surveyor(Workspace("/", writable=False)))
 
     def run(self, fields: dict[str, Any]) -> Reply:
         """Run the task that has these fields."""
@@ -63,10 +60,9 @@ class Executor:
 
     def _blame(self, failure: Exception) -> Reply:
         """An empty task tells a fault of this task from a fault of the machine or the policy."""
-        self._surveyor.forget()
         try:
             self._run(_NOTHING)
-        except RingfenceError as error:
+        except (RingfenceError, OSError) as error:
             return BROKEN, str(error)
         return LOST, str(failure) if isinstance(failure, RingfenceError) else repr(failure)
 
@@ -91,28 +87,6 @@ class Executor:
 
     def close(self) -> None:
         self._runner.close()
-
-
-class _PatientSurveyor(Surveyor):
-    """The hidden results file grows with each task, which would mean a new view for each."""
-
-    def __init__(self, workspace: Workspace) -> None:
-        super().__init__(workspace)
-        self.forget()
-
-    def forget(self) -> None:
-        self._recent: dict[object, Survey] = {}
-        self._expiry = time.monotonic() + _SURVEY_SECONDS
-
-    def for_command(
-        self, sandbox: Sandbox, needs: tuple[str, ...] = (), hides: tuple[str, ...] = ()
-    ) -> Survey:
-        if time.monotonic() > self._expiry:
-            self.forget()
-        key = (sandbox, needs, hides)
-        if (survey := self._recent.get(key)) is None:
-            survey = self._recent[key] = super().for_command(sandbox, needs, hides)
-        return survey
 
 
 class _TaskStreams(Streams):

@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable
+from typing import Any
 
 from ringfence.files.state import state_folder
 from ringfence.policy.caps import Caps, parse_denied
+from ringfence.policy.errors import SettingsError, UsageError
 from ringfence.policy.limits import Limits
 from ringfence.policy.paths import is_within
 from ringfence.policy.sandbox import Sandbox, network_mode
@@ -27,7 +29,7 @@ def encode_policy(
         return [p if p.partition("/")[0] == "~" else os.path.join(workspace, p) for p in paths]
 
     has_hosts = network_mode(sandbox) == "allowlist"
-    policy = {
+    policy: dict[str, Any] = {
         "network": "allowlist" if has_hosts else "deny",
         "allow_hosts": sandbox.allow_hosts if has_hosts else (),
         "allow_read": [path for path in whole(sandbox.allow_read) if not _is_replaced(path)],
@@ -37,7 +39,17 @@ def encode_policy(
         "limits": vars(sandbox.limits),
         "backend": backend,
     }
-    return json.dumps(policy)
+    for path in policy["deny_read"]:
+        try:
+            Sandbox(deny_read=[path])
+        except SettingsError:
+            raise UsageError(
+                f"{visible(path)} cannot be hidden from tasks, since it reads as a pattern. "
+                "Use a path without * or ?"
+            ) from None
+    text = json.dumps(policy)
+    decode_policy(text)  # so that a fault is reported once, and not by each worker as it dies
+    return text
 
 
 def decode_policy(text: str) -> tuple[Sandbox, str | None]:

@@ -20,7 +20,7 @@ from ringfence.session.result import Result
 VERSION = 1
 STATUSES = ("succeeded", "failed", "timed_out", "out_of_memory")
 
-_OPENING = b'{"version": '
+_OPENING = b'{"version": 1, "id": '
 _DENIAL_KEYS = ("kind", "operation", "target", "rule", "evidence")
 _SYNC_SECONDS = 1.0
 
@@ -143,6 +143,18 @@ class ResultsFile:
                 "same command to resume"
             ) from None
 
+    def check_in_place(self) -> None:
+        """An editor saves a new file under the old name, and later results would miss it."""
+        try:
+            is_ours = os.path.samestat(os.fstat(self._fd), os.stat(self.real_path))
+        except OSError:
+            is_ours = False
+        if not is_ours:
+            raise UsageError(
+                f"{self.name} was moved, removed or replaced while the batch ran. Put the results "
+                "that you want to keep there, then run the same command to resume"
+            )
+
     def sync_if_due(self) -> None:
         """Bounds the work that a power cut undoes. A kill undoes none."""
         if self._is_dirty and time.monotonic() - self._synced >= _SYNC_SECONDS:
@@ -159,4 +171,12 @@ class ResultsFile:
 
 def _is_cut_short(text: bytes) -> bool:
     """After a power cut, what was not yet on the disk can read as NULs."""
-    return _OPENING.startswith(text.rstrip(b"\0")[: len(_OPENING)])
+    if not _OPENING.startswith(text.rstrip(b"\0")[: len(_OPENING)]):
+        return False
+    try:
+        json.loads(text.decode("ascii"))
+    except json.JSONDecodeError:
+        return True
+    except (ValueError, RecursionError):
+        pass
+    return False  # it is whole, or we could not have written it

@@ -64,7 +64,7 @@ class Batch:
                 pool.start(line, task)
             on_progress()
             if not running:
-                return
+                break
             for line, (word, text) in pool.replies(_TICK):
                 task, attempt = running.pop(line)
                 if word == LOST and attempt < ATTEMPTS:
@@ -73,6 +73,12 @@ class Batch:
                 else:
                     self._settle(line, word, text)
             self.results.sync_if_due()
+            self.results.check_in_place()
+        if self.settled < self.tasks.total:
+            raise UsageError(
+                f"{self.tasks.name} was cut short while the batch ran. Once it is whole, run the "
+                "same command to resume"
+            )
 
     def _settle(self, line: int, word: str, text: str) -> None:
         if word == BROKEN:
