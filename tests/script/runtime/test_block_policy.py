@@ -2,7 +2,8 @@
 
 import pytest
 
-from ringfence import Caps, SandboxPolicy, SettingsError
+from ringfence import Caps, Interpreter, SandboxPolicy, SettingsError
+from ringfence.script.runtime import block
 from ringfence.script.runtime.block_policy import choose, limits_of, matching_entry
 
 
@@ -68,3 +69,20 @@ def test_options_beside_a_named_policy_only_narrow_it():
 def test_a_script_cannot_raise_a_quota_that_a_named_policy_left_at_its_default():
     chosen = choose({"p": SandboxPolicy()}, {"policy": "p", "timeout": 999})
     assert limits_of(chosen).timeout == 5
+
+
+def test_a_long_size_is_refused_and_not_echoed():
+    with pytest.raises(SettingsError, match=r"^the block option memory takes a size such as 64M$"):
+        SandboxPolicy(memory="x" * 1000)
+
+
+def test_nested_blocks_match_a_name_against_each_deny_list_once(monkeypatch):
+    asked = []
+    match = block.matching_entry
+    monkeypatch.setattr(block, "matching_entry", lambda p, n: asked.append((p, n)) or match(p, n))
+    source = """(define (f n)
+                  (if (= n 20) (try (abs 1) (catch e (:function e)))
+                      (sandbox {:deny [(if (= n 0) "abs" (str "a" n))]} (f (+ n 1)))))
+                (f 0)"""
+    assert Interpreter().eval_str(source) == "abs"
+    assert len(asked) == len(set(asked)) > 20

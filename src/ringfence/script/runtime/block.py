@@ -15,7 +15,7 @@ from io import StringIO, TextIOBase
 from ringfence.policy.denial import Denial
 from ringfence.policy.errors import LimitExceeded, PermissionDenied
 from ringfence.policy.text import visible
-from ringfence.script.runtime.block_policy import limits_of, matching_entry
+from ringfence.script.runtime.block_policy import MAX_NAME_LENGTH, limits_of, matching_entry
 from ringfence.script.runtime.journal import Journal
 from ringfence.script.runtime.meter import Meter
 
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 SEED = 0
 FIXED_TIME = 946_684_800.0  # 2000-01-01T00:00:00Z
 _FRAMES_TO_LEAVE = 16
+_VERDICTS_KEPT = 2000
 
 
 class Dialect:
@@ -196,15 +197,27 @@ def _bar(policy: SandboxPolicy, outer: Bar | None, keywords: tuple[str, ...]) ->
     # A list and not a chain of calls, so that putting an outer bar back needs no deep stack.
     policies = (policy, *getattr(outer, "policies", ()))
 
+    # Leaving a block asks the outer bar about every native again, with no deadline to end that.
+    verdicts: dict[str, PermissionDenied | None] = {}
+    known: dict[str, PermissionDenied | None] = getattr(outer, "verdicts", {})
+
     def bar(name: str) -> PermissionDenied | None:
-        for each in policies:
+        if name not in verdicts:
+            verdict = judge(name, (policy,) if name in known else policies) or known.get(name)
+            if len(verdicts) >= _VERDICTS_KEPT or len(name) > MAX_NAME_LENGTH:
+                return verdict
+            verdicts[name] = verdict
+        return verdicts[name]
+
+    def judge(name: str, judges: tuple[SandboxPolicy, ...]) -> PermissionDenied | None:
+        for each in judges:
             if each.apis is not None and name not in each.apis and name not in keywords:
                 return _barred(name, "the block's apis list does not have it", "Add it to apis")
             if (error := barred_by(each, name)) is not None:
                 return error
         return None
 
-    bar.policies = tuple(dict.fromkeys(policies))  # type: ignore[attr-defined]
+    vars(bar).update(policies=tuple(dict.fromkeys(policies)), verdicts=verdicts)
     return bar
 
 

@@ -52,8 +52,7 @@ class SandboxPolicy(Value):
         quiet: bool = False,
         deterministic: bool = False,
     ) -> None:
-        sizes = (parse_size(size) if isinstance(size, str) else size for size in (memory, output))
-        quotas = (timeout, steps, *sizes)
+        quotas = (timeout, steps, _size("memory", memory), _size("output", output))
         given = {name: q for name, q in zip(_QUOTAS, quotas, strict=True) if q is not None}
         for name, quota in given.items():
             if type(quota) not in (int, float) or not abs(quota) < 1 << 62:
@@ -88,8 +87,8 @@ def choose(policies: Mapping[str, SandboxPolicy], options: Mapping[str, Any]) ->
     for key in options:
         if key not in _OPTIONS and key != "policy":
             known = (*_OPTIONS, "policy")
-            hint = did_you_mean(str(key), known) or f" Choose from {', '.join(known)}."
-            raise SettingsError(f"unknown block option '{visible(str(key)[:80])}'.{hint}")
+            hint = did_you_mean(key[:80], known) or f" Choose from {', '.join(known)}."
+            raise SettingsError(f"unknown block option '{visible(key[:80])}'.{hint}")
     own = {key: value for key, value in options.items() if key != "policy"}
     asked = SandboxPolicy(**own) if own else BARE
     if "policy" not in options:
@@ -178,6 +177,14 @@ def _capabilities(values: Iterable[Caps | str]) -> Caps:
                 raise SettingsError(f"unknown sandbox capability: {visible(name)}.{hint}")
         allowed |= entry
     return allowed
+
+
+def _size(option: str, value: int | str | None) -> int | None:
+    if not isinstance(value, str):
+        return value
+    if len(value) > MAX_NAME_LENGTH:
+        raise SettingsError(f"the block option {option} takes a size such as 64M")
+    return parse_size(value)
 
 
 def _switch(option: str, value: bool) -> bool:

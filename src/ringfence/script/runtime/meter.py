@@ -51,6 +51,7 @@ class Meter:
     __slots__ = (
         "_batch",
         "_census",
+        "_is_wary",
         "_longest_batch",
         "_memory_left",
         "_pace",
@@ -81,6 +82,7 @@ class Meter:
         self.steps = self.allocated = self.written = self._polls = 0
         self.owed = 0  # small allocations, which inline code adds up for the next `poll`
         self._longest_batch: int = _BATCH if parent is None else parent._longest_batch
+        self._is_wary: bool = parent is not None and parent._is_wary  # weighs at every poll
         self._pace, self._polled = _BATCH, monotonic()
         self.deadline: float = _NEVER if limits.timeout is None else self._polled + limits.timeout
         self._steps_left: float = limits.steps or _NEVER
@@ -103,7 +105,7 @@ class Meter:
             parent.allocated += self.allocated
             parent._memory_left -= self.allocated
             parent.owed += self.owed
-            parent._longest_batch = self._longest_batch
+            parent._longest_batch, parent._is_wary = self._longest_batch, self._is_wary
 
     def step(self, count: int = 1) -> None:
         """Charge for `count` steps of work that is about to be done."""
@@ -122,10 +124,20 @@ class Meter:
             self.poll()
 
     def handles(self, size: int) -> None:
-        """Look at the clock more often, since one step may now go through `size` bytes."""
-        if size * self._longest_batch > _BYTES_PER_BATCH:
-            self._longest_batch = _BYTES_PER_BATCH // size
+        """Look at the clock and the heap more often, since one step may now take `size` bytes."""
+        budget = _BYTES_PER_BATCH
+        meter: Meter | None = self
+        while meter is not None:
+            budget, meter = min(budget, meter.limits.memory or budget), meter.parent
+        if size * self._longest_batch * _BATCHES_PER_SAMPLE > budget:
+            self._is_wary = True
+        if size * self._longest_batch > budget:
+            self._longest_batch = budget // size
             self.poll()
+
+    def stride(self) -> int:
+        """How many steps a loop in a native may take between payments."""
+        return self._longest_batch or 1
 
     def expect(self, seconds: float) -> None:
         """Refuse an operation that cannot be interrupted, if it would end after the deadline."""
@@ -171,8 +183,8 @@ class Meter:
         self.allocated += self.owed
         self._memory_left -= self.owed
         self.owed = 0
-        is_due = self._memory_left != _NEVER and self._polls % _BATCHES_PER_SAMPLE == 1
-        if is_due or self._memory_left < 0:
+        is_due = self._is_wary or self._polls % _BATCHES_PER_SAMPLE == 1
+        if (is_due and self._memory_left != _NEVER) or self._memory_left < 0:
             self._weigh(0)
         self.fuel = self._batch = int(min(self._steps_left, self._longest_batch, self._pace))
 

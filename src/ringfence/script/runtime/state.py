@@ -265,7 +265,9 @@ class Runtime:
         from ringfence.policy.environment import visible_environment
 
         visible = visible_environment(self.sandbox, os.environ)
-        return visible if Caps.ENV_READ in self.sandbox.denied else visible | self.variables
+        # What the code around a block set may be a secret too.
+        is_hidden = self.block is not None and Caps.ENV_READ in self.sandbox.denied
+        return visible if is_hidden else visible | self.variables
 
     def set_variable(self, name: str, value: str) -> None:
         """Set a variable for this interpreter and its children alone."""
