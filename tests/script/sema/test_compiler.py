@@ -87,6 +87,12 @@ def test_a_thousand_nested_calls_work_by_any_path(call):
     assert sys.getrecursionlimit() == limit
 
 
+def test_a_local_function_with_a_rest_parameter_meets_the_depth_limit_too():
+    source = "(let () (define (f n . more) (if (= n 0) 0 (+ 1 (f (- n 1))))) (f 100) (f 30000))"
+    with pytest.raises(ScriptError, match="maximum eval depth exceeded"):
+        run(source)
+
+
 @pytest.mark.parametrize(
     "name", ["__import__", "print.__self__", "None", "type", "k0", "t1", "v1", "unit", "itself"]
 )

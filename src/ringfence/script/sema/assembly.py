@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from ringfence.script.sema.units import Unit
 
 _LITERALS = (type(None), bool, int, float)
+# Each function keeps a copy of its name for errors, where the memory census does not look.
+_LONGEST_NAME = 200
 
 
 class Assembly:
@@ -101,4 +103,5 @@ def qualified_name(signature: Signature | None) -> str:
     if signature is None:
         return ""
     least = len(signature.fixed)
-    return qualified(signature.name or "lambda", least, least if signature.rest is None else None)
+    name = (signature.name or "lambda")[:_LONGEST_NAME]
+    return qualified(name, least, least if signature.rest is None else None)

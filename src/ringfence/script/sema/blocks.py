@@ -54,7 +54,7 @@ def _plain(value: Any) -> Any:
         return value.name
     if type(value) in FUNCTIONS:
         raise GuestError(f"sandbox: an option names a function with a string, not {show(value)}")
-    return value if value is None or type(value) in (str, int, float, bool) else show(value)
+    return value if value is None or type(value) in (str, int, float, bool) else show(value)[:80]
 
 
 def export(value: Any, block: Block) -> Any:

@@ -7,6 +7,8 @@ reaches the tree only as constants and as the keys of globals, never as a name o
 
 from __future__ import annotations
 
+import sys
+
 from ringfence.script.sema import syntax as py
 from ringfence.script.sema.access import Access
 from ringfence.script.sema.calls import LEAF, finish
@@ -48,6 +50,12 @@ RETURN, DISCARD = "<return>", "<discard>"
 # Beyond this, clauses follow one another, since CPython's compiler recurses on `elif`.
 _NESTED_CLAUSES = 16
 _NIL = py.literal(None)
+# CPython 3.13.0 forgets its recursion limit in a hot call of a function with `*args`.
+_UNCHECKED_RECURSION = sys.version_info[:2] == (3, 13)
+
+
+def _check_stack() -> None:
+    """A call of a plain function does check it."""
 
 
 class Emitter:
@@ -75,6 +83,8 @@ class Emitter:
         function, itself = self.function, self.function.itself
         own = itself.slot if itself is not None and itself.writes <= 1 else "itself"
         body = self._tick()
+        if self._variadic and _UNCHECKED_RECURSION:
+            body.append(py.effect(py.call(self.constant(_check_stack), [])))
         if itself is not None and own != itself.slot:
             body.append(py.assign(itself.slot, py.name(own)))
         for variable in (*function.parameters, itself):

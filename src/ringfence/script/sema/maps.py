@@ -120,7 +120,9 @@ class Map:
             spend(0, _BYTES_PER_ENTRY * len(data))
             pairs = [(k.value if type(k) is Key else k, v) for k, v in _paced(data.items())]
             is_plain = set(map(type, data)) in ({str}, {int})
-            ranks = [key if is_plain else sort_key(key) for key, _ in _paced(pairs)]
+            ranks = []
+            for key, _ in _paced(pairs):
+                ranks.append(key if is_plain else sort_key(key))
             if len(pairs) > _RUN:  # sorting cannot be interrupted
                 comparisons = len(pairs) * len(pairs).bit_length() * (1 if is_plain else 4)
                 expect(comparisons * _SECONDS_PER_COMPARISON)
@@ -215,21 +217,48 @@ _RANKS: dict[type, int] = {
 }
 
 
+class _Long:
+    """A long text in a sort key. Python would compare it any number of times without a pause."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: Any) -> None:
+        self.text = text
+
+    def _paid_for(self, other: Any) -> Any:
+        spend(len(self.text) >> 10)
+        return other.text if type(other) is _Long else other
+
+    def __eq__(self, other: object) -> Any:
+        return self.text == self._paid_for(other)
+
+    def __lt__(self, other: object) -> Any:
+        return self.text < self._paid_for(other)
+
+    def __gt__(self, other: object) -> Any:
+        return self.text > self._paid_for(other)
+
+
 def sort_key(value: Any) -> tuple[Any, ...]:
     """A Python value that sorts as `value` does in Sema. NaN follows every other float."""
     kind = type(value)
     rank = _RANKS.get(kind, len(_RANKS))
-    if kind is int or kind is str or kind is bool or kind is bytes:
+    if kind is int or kind is bool:
         return rank, value
     if kind is Keyword or kind is Symbol or kind is Char:
-        return rank, value.name
+        kind, value = str, value.name
+    if kind is str or kind is bytes:
+        return rank, value if len(value) <= _RUN else _Long(value)
     if kind is float:
         return (rank, 0, value, str(value)[0] != "-") if value == value else (rank, 1)
     if kind is tuple or kind is Vector or kind is Chain:
         spend(0, 64 * len(value))
-        return rank, *[sort_key(item) for item in _paced(value)]
+        parts: list[Any] = [rank]
+        for item in _paced(value):
+            parts.append(sort_key(item))
+        return tuple(parts)
     if kind is Map or kind is HashMap:
         return rank, sort_key(value.entries())
     if kind is Record:
-        return rank, value.tag, sort_key(value.fields)
+        return rank, sort_key(value.tag), sort_key(value.fields)
     return (rank,)

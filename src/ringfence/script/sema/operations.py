@@ -89,6 +89,7 @@ def set_hidden(name: str) -> NoReturn:
 
 def fresh_symbol(rt: Runtime, name: str) -> Symbol:
     """The symbol for one `name#` in a template."""
+    rt.charge(0, len(name))
     count = rt.state["sema.fresh"] = rt.state.get("sema.fresh", -1) + 1
     return Symbol(f"{name[:-1]}__{count}__auto")
 

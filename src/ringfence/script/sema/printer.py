@@ -34,8 +34,10 @@ def display(value: Any) -> str:
 def show(value: Any) -> str:
     """The printed form."""
     kind = type(value)
-    if kind is int or kind is Keyword or kind is Symbol:
+    if kind is int or kind is Symbol:
         return str(value)
+    if kind is Keyword:
+        return _paid_for(":" + value.name)
     if kind is str:
         if len(value) > _UNPAID:
             spend(0, len(value))
@@ -60,8 +62,15 @@ def show(value: Any) -> str:
         return _enclose("#<record ", (Symbol(value.tag), *value.fields), ">")
     if kind is Lambda or kind is BoundNative:
         name = function_name(value)
-        return f"<{type_name(value)} {name}>" if name else "<lambda>"
-    return value.describe() if isinstance(value, Opaque) else f"<{type_name(value)}>"
+        return _paid_for(f"<{type_name(value)} {name}>") if name else "<lambda>"
+    return _paid_for(value.describe()) if isinstance(value, Opaque) else f"<{type_name(value)}>"
+
+
+def _paid_for(text: str) -> str:
+    # A name can be as long as any string.
+    if len(text) > _UNPAID:
+        spend(0, len(text))
+    return text
 
 
 def _enclose(opener: str, items: Iterable[Any], closer: str) -> str:

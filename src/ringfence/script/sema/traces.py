@@ -172,6 +172,7 @@ def caught(rt: Runtime, error: Exception) -> Map:
         raise error
     trace = Trace(error)
     guest = as_guest_error(error, trace)
+    rt.charge(len(trace.calls), len(guest.message))  # a message may quote a text of any length
     fields = {**guest.details, "type": Keyword(guest.kind), "message": guest.message}
     if trace.calls:
         fields["stack-trace"] = tuple([_frame_map(*call) for call in trace.calls])

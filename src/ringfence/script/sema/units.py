@@ -33,9 +33,12 @@ if TYPE_CHECKING:
     Chunk = Callable[[Scope | Module], Any]
 
 _EVALUATIONS_KEPT = 256
+# How the natives begin that need no capability, and yet read or change some state.
+_STATEFUL = ("llm/", "print", "display", "newline", "read-line", "read-stdin", "sleep", "sys/")
 # CPython's compiler cannot be interrupted, so a large unit pays for it beforehand.
 _LARGE = 500
 _SECONDS_PER_FORM, _BYTES_PER_FORM = 1e-4, 2048
+_BYTES_PER_UNIT, _BYTES_PER_SITE = 2048, 240
 
 
 def _stub(function: Any) -> CodeType:
@@ -46,6 +49,18 @@ def _stub(function: Any) -> CodeType:
 _STUB = _stub(None)
 
 
+class _Footprint:
+    """Stands for a unit's own code and tables, which the memory census does not walk."""
+
+    __slots__ = ("_sites",)
+
+    def __init__(self, sites: list[Site]) -> None:
+        self._sites = sites
+
+    def __sizeof__(self) -> int:
+        return _BYTES_PER_UNIT + _BYTES_PER_SITE * len(self._sites)
+
+
 class Unit:
     not_guest_data = True
 
@@ -54,7 +69,8 @@ class Unit:
         self.source = source
         self.position = position
         self.sites = [Site(None), Site(position)]
-        self.data: list[Any] = []  # all that the code keeps alive, for the memory census
+        # All that the code keeps alive, for the memory census.
+        self.data: list[Any] = [_Footprint(self.sites)]
         self.globals = {"__builtins__": module.table, "unit": self, "guest_data": self.data}
         self.depends: set[str] = set()  # names whose rebinding could change the code
         self.reads: set[str] = set()  # the global names that it uses
@@ -179,7 +195,12 @@ class Unit:
         if not self._ignores_locals(macro, is_local):
             raise NeedsScopes
         expander = self.expander(macro)
-        self._saw_state |= expander._saw_state or not all(map(self._is_pure, expander.reads))
+        for name in expander.reads:
+            if type(self.module.peek(name)) is Lambda:
+                self._saw_state = True
+            elif not self._is_pure(name):
+                raise NeedsScopes  # it matters when it runs, and whether it does
+        self._saw_state |= expander._saw_state
         try:
             return call(self.expander(macro).entry, *args)
         except (LimitExceeded, ScriptExit):
@@ -188,7 +209,7 @@ class Unit:
             raise NeedsScopes from None  # it is an error only if the call is reached
 
     def _is_pure(self, name: str) -> bool:
-        if not self.module.is_builtin(name) or name.startswith("llm/"):
+        if not self.module.is_builtin(name) or name.startswith(_STATEFUL):
             return False
         native = getattr(self.module.peek(name), "native", None)
         return native is None or not native.needs

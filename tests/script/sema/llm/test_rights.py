@@ -102,6 +102,12 @@ def test_the_command_lends_its_providers_and_contacts_none_at_start(hosts):
     assert b'"model": "m"' in hosts.requests[0].body
 
 
+def test_a_block_cannot_choose_the_model_that_the_command_lends(hosts):
+    block = '(sys/set-env "SEMA_DEFAULT_MODEL" "mine") (llm/list-providers)'
+    source = f"(sandbox {{:allow [:llm :env-write]}} {block}) (:model (llm/current-provider))"
+    assert sema("-e", source).stdout == '"gpt-4o"\n'
+
+
 def test_a_block_leaves_settings_alone_but_its_spending_counts():
     source = """
         (llm/define-provider :outer {:complete (fn (r) {:usage {:prompt-tokens 1000000}})})

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -210,12 +211,28 @@ def test_a_variable_belongs_to_one_interpreter_and_to_one_block():
     assert "SEMA_OWN" not in os.environ
 
 
+@pytest.mark.kernel
+def test_a_command_inherits_what_the_script_set_unless_a_block_hides_it(monkeypatch):
+    monkeypatch.setenv("HOSTS", "secret")
+    interpreter = Interpreter.new_with_sandbox(Sandbox.deny(Caps.ENV_READ))
+    echo = '(:stdout (shell "echo $HOSTS$MINE"))'
+    assert interpreter.eval_str(f'(sys/set-env "MINE" "mine") {echo}') == "mine\n"
+    assert interpreter.eval_str(f"(sandbox {{:allow [:shell] :timeout 60}} {echo})") == "\n"
+
+
 def test_the_default_sandbox_hides_secret_variables(monkeypatch):
     monkeypatch.setenv("MY_TOKEN", "t")
     source = '(list (env "MY_TOKEN") (:MY_TOKEN (sys/env-all)))'
     assert Interpreter.new_with_sandbox(Sandbox()).eval_str(source) == [None, None]
     passing = Sandbox(pass_env=["MY_TOKEN"])
     assert Interpreter.new_with_sandbox(passing).eval_str(source) == ["t", "t"]
+
+
+def test_a_block_does_not_start_the_outer_stopwatch():
+    interpreter = Interpreter()
+    interpreter.eval_str("(sandbox (sys/elapsed) (sleep 100))")
+    began = time.monotonic_ns()
+    assert interpreter.eval_str("(sys/elapsed)") <= time.monotonic_ns() - began
 
 
 def test_which_is_no_way_to_probe_files(scratch):

@@ -1,6 +1,7 @@
 """Seeded fuzzing: whatever a native is given, it answers or raises an error of the language."""
 
 import calendar
+import csv
 import io
 import json
 import random
@@ -12,7 +13,7 @@ import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ringfence import Caps, Interpreter, InterpreterBuilder, Limits, Sandbox
+from ringfence import Caps, Interpreter, InterpreterBuilder, Limits, Sandbox, ScriptError
 from ringfence.policy.errors import RingfenceError
 from ringfence.script.runtime.native import miscount
 from ringfence.script.runtime.state import Runtime
@@ -80,7 +81,7 @@ def test_any_pattern_is_refused_or_compiles():
     for _ in range(TRIES_IN_ALL):
         pattern = "".join(chance.choices(pieces, k=chance.randint(1, 8)))
         try:
-            translated, _ = translate(pattern)
+            translated = translate(pattern)[0]
         except BadPattern:
             continue
         regex.compile(translated, cache_pattern=False).search("ab 01\né")
@@ -145,3 +146,18 @@ def test_json_survives_decoding_and_encoding(data):
 @given(st.lists(st.lists(st.text('a,"\r\n é'), min_size=2, max_size=2), max_size=4))
 def test_csv_survives_encoding_and_parsing(rows):
     assert Interpreter().eval_str("(fn (rows) (csv/parse (csv/encode rows)))")(rows) == rows
+
+
+def test_csv_is_read_as_pythons_module_reads_it_but_with_fields_of_any_length():
+    parse = Interpreter().eval_str("csv/parse")
+    rng = random.Random(7)
+    for _ in range(2000):
+        text = "".join(rng.choices(['"', ",", "\n", "\r", "a", " "], k=rng.randrange(12)))
+        rows = [row for row in csv.reader(io.StringIO(text, newline="")) if row]
+        if len({len(row) for row in rows}) > 1:
+            with pytest.raises(ScriptError, match="found record with"):
+                parse(text)
+        else:
+            assert parse(text) == rows, text
+    long = "a" * 200_000
+    assert parse(f'{long},"{long}"') == [[long, long]]

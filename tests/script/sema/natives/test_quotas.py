@@ -6,12 +6,14 @@ import tracemalloc
 import pytest
 
 from ringfence import Interpreter, InterpreterBuilder, LimitExceeded, Limits
+from ringfence.script.runtime import meter
 from ringfence.script.sema.natives import regexes
 
 QUOTA = 2 << 20
 # `s` has 100,000 characters, `many` is a list of it 500 times over, and `xs` has 20,000 items.
 SET_UP = """(define s (string/repeat "a," 50000)) (define many (make-list 500 s))
-            (define xs (make-list 20000 1)) (define lists (make-list 500 xs))"""
+            (define xs (make-list 20000 1)) (define lists (make-list 500 xs))
+            (define fields (json/encode (frequencies (range 250))))"""
 LARGE = [
     "(range 2000000)",
     "(iota 2000000)",
@@ -45,14 +47,30 @@ LARGE = [
     "(map string->utf8 many)",
     "(apply bytevector-append (make-list 500 (string->utf8 s)))",
     "(message :user many)",
+    "(apply str (make-list 250 (string->keyword s)))",
+    '(apply str (make-list 250 (eval `(deftool ,(string->symbol s) "" {} car))))',
+    "(let ((k (string->symbol s))) (map (fn (x) (try (eval k) (catch e e))) many))",
+    "(sort (make-list 200 (range 3000)))",
+    "(sort [(make-list 200 (range 3000)) 1])",
+    "(keys (frequencies (map (fn (i) (list i (take 3000 xs))) (range 60))))",
+    "(conversation/new (map/map-vals (fn (_) [s]) (json/decode fields)))",
+    "(llm/embed (make-list 250 [s]))",
+    "(llm/batch (make-list 250 [s]))",
+    '(llm/classify (make-list 250 [s]) "")',
+    '(llm/extract (map/map-vals (fn (_) {:description s}) (json/decode fields)) "")',
+    '(llm/chat [] {:tools (make-list 250 (deftool t "" {:a {:description s}} car))})',
+    "(llm/define-provider :p {:complete (fn (_) {:tool-calls (make-list 250 {:arguments s})})})"
+    '(llm/complete "")',
+    '(regex/match? "(ab|c){9000}" "")',
 ]
 
 
 @pytest.mark.parametrize("source", LARGE)
 def test_a_large_result_is_refused_before_the_host_pays_for_it(source):
     interpreter = InterpreterBuilder().with_stdout(io.StringIO()).build()
-    interpreter.eval_str(SET_UP + '(regex/match? "" "") (json/decode "1") (csv/parse "")')
-    block = interpreter.eval_str(f"(fn () (sandbox {{:memory {QUOTA} :timeout 60}} {source} 1))")
+    interpreter.eval_str(SET_UP + '(regex/match? "" "") (json/decode "1") (csv/parse "") llm/embed')
+    options = f"{{:memory {QUOTA} :timeout 60 :allow [:llm]}}"
+    block = interpreter.eval_str(f"(fn () (sandbox {options} {source} 1))")
     tracemalloc.start()
     try:
         with pytest.raises(LimitExceeded, match="memory"):
@@ -82,6 +100,50 @@ def test_slow_work_is_cut_short(source, limits, name):
     interpreter = InterpreterBuilder().with_limits(limits).build()
     with pytest.raises(LimitExceeded, match=name):
         interpreter.eval_str(f"(try {source} (catch e 0))")
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "(dotimes (i 200) (string/starts-with? s t))",
+        "(dotimes (i 200) (string/ends-with? s t))",
+        "(sort (list/interleave (make-list 50 [s]) (make-list 50 [t])))",
+        "(dotimes (i 200) (time/format 0 s))",
+        '(dotimes (i 200) (try (time/parse s "%Z") (catch e 0)))',
+        "(dotimes (i 20) (try (reduce (fn (a b) (throw 0)) xs) (catch e 0)))",
+        "(dotimes (i 20) (try (list/sum xs) (catch e 0)))",
+    ],
+)
+def test_work_on_large_outer_data_is_paid_for(work):
+    interpreter = Interpreter()
+    interpreter.eval_str("""(define s (string/repeat "a" 500000)) (define t (str "a" s))
+                            (define xs (append [nil] (range 100000)))""")
+    with pytest.raises(LimitExceeded, match="steps"):
+        interpreter.eval_str(f"(sandbox {{:steps 8000}} {work})")
+
+
+@pytest.mark.parametrize(
+    "work", ["(let ((m {s 1})) (dotimes (i 400) (get m t)))", "(member s (make-list 400 u))"]
+)
+def test_the_clock_is_read_often_once_a_block_has_made_a_huge_string(work, monkeypatch):
+    readings = []
+    monkeypatch.setattr(meter, "monotonic", lambda: readings.append(0) or 0.0)
+    interpreter = Interpreter()
+    interpreter.register_fn("readings", lambda: len(readings))
+    source = f"""(sandbox (define s (string/repeat "a" 20000000)) (define t "a") (define u "b")
+                   (define before (readings)) {work} (- (readings) before))"""
+    assert interpreter.eval_str(source) > 10
+
+
+def test_compiled_patterns_do_not_pile_up():
+    interpreter = Interpreter()
+    interpreter.eval_str('(regex/match? "" "")')
+    tracemalloc.start()
+    try:
+        interpreter.eval_str('(dotimes (i 30) (regex/match? (str "(ab|c){" (+ 900 i) "}") ""))')
+        assert tracemalloc.get_traced_memory()[0] < 3 * QUOTA
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_long_scan_runs_aside(monkeypatch):

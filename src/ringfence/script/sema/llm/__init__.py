@@ -37,4 +37,4 @@ def start(rt: Runtime) -> None:
     from ringfence.script.sema.llm.providers import FROM_HOST, providers_of
 
     rt.state[FROM_HOST] = True
-    providers_of(rt, strict=True)
+    providers_of(rt, at_start=True)

@@ -75,7 +75,10 @@ def set_system(rt: Runtime, prompt: Any, s: Any) -> Prompt:
 def new_conversation(rt: Runtime, options: Any = None) -> Conversation:
     """An empty conversation. It takes `:model`, and keeps other options as metadata."""
     entries = options.entries() if type(options) in MAPS else ()
-    metadata = {key.name: display(value) for key, value in entries if type(key) is Keyword}
+    metadata = {}
+    for key, value in paced(rt, entries):
+        if type(key) is Keyword:
+            metadata[key.name] = display(value)
     metadata.pop("model", None)
     return Conversation((), option(options, "model", str) or "", metadata)
 

@@ -29,6 +29,7 @@ from ringfence.script.sema.natives.arguments import (
 from ringfence.script.sema.natives.costs import (
     OBJECT,
     joined,
+    mapped,
     paced,
 )
 from ringfence.script.sema.natives.jsons import encoded, from_data, key_name
@@ -54,7 +55,10 @@ _SCHEMA_TYPES = {"int": "integer", "float": "number", "bool": "boolean", "list":
 
 def _parameters(tool: Tool) -> dict[str, Any]:
     entries = tool.parameters.entries() if type(tool.parameters) in MAPS else ()
-    return {key_name(key): spec for key, spec in entries}
+    parameters = {}
+    for key, spec in entries:
+        parameters[key_name(key)] = spec
+    return parameters
 
 
 def _property(rt: Runtime, spec: Any) -> Json:
@@ -68,9 +72,10 @@ def _property(rt: Runtime, spec: Any) -> Json:
 
 def _spec(rt: Runtime, tool: Tool) -> ToolSpec:
     parameters = _parameters(tool)
+    properties = mapped(rt, lambda spec: _property(rt, spec), parameters.values())
     schema = {
         "type": "object",
-        "properties": {name: _property(rt, spec) for name, spec in paced(rt, parameters.items())},
+        "properties": dict(zip(parameters, properties, strict=True)),
         "required": [name for name, spec in parameters.items() if not option(spec, "optional")],
     }
     return ToolSpec(tool.name, tool.description, schema)
@@ -106,7 +111,7 @@ def _converse(
 ) -> tuple[str, list[tuple[str, str]]]:
     """Ask, and run tools, until a reply calls none. Gives the last text and all the messages."""
     tools = [expect(Tool, tool) for tool in paced(rt, offered)]
-    request = request.replace(tools=tuple([_spec(rt, tool) for tool in paced(rt, tools, OBJECT)]))
+    request = request.replace(tools=tuple(mapped(rt, lambda tool: _spec(rt, tool), tools, OBJECT)))
     messages, last = list(request.messages), ""
     for _ in range(rounds):
         reply = dispatch.complete(rt, name, request.replace(messages=tuple(messages)))

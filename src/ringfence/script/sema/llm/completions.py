@@ -27,6 +27,7 @@ from ringfence.script.sema.natives.arguments import (
 from ringfence.script.sema.natives.costs import (
     OBJECT,
     joined,
+    mapped,
     paced,
 )
 from ringfence.script.sema.natives.jsons import decoded, key_name
@@ -116,7 +117,8 @@ def stream(rt: Runtime, question: Any, f: Any = None, options: Any = None) -> st
 
 
 def _replies(rt: Runtime, name: str, questions: Iterable[Any], options: Any) -> tuple[str, ...]:
-    requests = [_asking(display(each), options) for each in paced(rt, questions, 8 * OBJECT)]
+    texts = mapped(rt, display, questions, 8 * OBJECT)
+    requests = [_asking(s, options) for s in paced(rt, texts)]
     return tuple([reply.text for reply in dispatch.complete_all(rt, name, requests)])
 
 
@@ -135,9 +137,11 @@ def batch_map(rt: Runtime, f: Any, seq: Any, options: Any = None) -> Any:
 @library.native("llm/classify", needs=Caps.LLM)
 def classify(rt: Runtime, categories: Any, s: Any, options: Any = None) -> Any:
     """The category that the model picks for `s`: a keyword, if that is how it was given."""
-    choices = {key_name(each): each for each in paced(rt, sequence(categories), OBJECT)}
+    names = mapped(rt, key_name, sequence(categories), OBJECT)
+    choices = dict(zip(names, categories, strict=True))
+    listed = joined(rt, list(choices), ", ")
     system = (
-        f"Classify the user's text as exactly one of these categories: {', '.join(choices)}\n"
+        f"Classify the user's text as exactly one of these categories: {listed}\n"
         "Reply with that category's name and nothing else."
     )
     request = _asking(text(s), options).replace(system=system)
@@ -155,7 +159,7 @@ def declared_type(spec: Any) -> str | None:
 def extract(rt: Runtime, schema: Any, s: Any, options: Any = None) -> Any:
     """The fields of `schema`, found in `s`. `:validate` checks them, with `:retries` more tries."""
     fields = schema.entries() if type(schema) in MAPS else ()
-    wanted = [_describe(key, spec) for key, spec in paced(rt, fields, OBJECT)] or [show(schema)]
+    wanted = mapped(rt, lambda field: _describe(rt, *field), fields, OBJECT) or [show(schema)]
     system = "Extract these fields from the user's text. Reply with one JSON object and no more.\n"
     request = _asking(text(s), options).replace(system=system + joined(rt, wanted, "\n"))
     tries = 1 + max(option(options, "retries", int) or 0, 0)
@@ -177,9 +181,10 @@ def extract(rt: Runtime, schema: Any, s: Any, options: Any = None) -> Any:
     raise llm_error(f"extraction validation failed after {tries} attempt(s): {problem}")
 
 
-def _describe(key: Any, spec: Any) -> str:
+def _describe(rt: Runtime, key: Any, spec: Any) -> str:
     kind = declared_type(spec) or (key_name(spec) if type(spec) in (Keyword, str) else "any")
-    return f'"{key_name(key)}": <{kind}> {option(spec, "description", str) or ""}'.rstrip()
+    described = option(spec, "description", str) or ""
+    return joined(rt, ['"', key_name(key), '": <', kind, "> ", described]).rstrip()
 
 
 def _unfenced(answer: str) -> str:

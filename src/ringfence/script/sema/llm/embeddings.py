@@ -27,6 +27,7 @@ from ringfence.script.sema.natives.arguments import (
 from ringfence.script.sema.natives.costs import (
     OBJECT,
     afford,
+    mapped,
     paced,
     width,
 )
@@ -85,7 +86,7 @@ def embed(rt: Runtime, texts: Any, options: Any = None) -> Any:
     """The embedding of a string, or a list of those of a sequence. It takes `:model`."""
     if type(texts) is not str and type(texts) not in SEQUENCES:
         raise type_error("string or list", texts)
-    asked = [texts] if type(texts) is str else [display(each) for each in paced(rt, texts)]
+    asked = [texts] if type(texts) is str else mapped(rt, display, texts)
     afford(rt, sum([len(each) * width(each) for each in asked]))
     provider = _embedder(rt)
     if not asked:

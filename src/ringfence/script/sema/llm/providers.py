@@ -114,21 +114,22 @@ def _base(name: str, address: str) -> str:
     return address.removesuffix("/v1") + "/v1"
 
 
-def providers_of(rt: Runtime, *, strict: bool = False) -> Providers:
-    """The providers now. With `strict`, a mistake in the host's choice of one is an error."""
+def providers_of(rt: Runtime, *, at_start: bool = False) -> Providers:
+    """The providers now. `at_start`, a mistake in the host's choice of one is an error."""
     providers: Providers | None = rt.state.get(_CONFIGURED)
     if providers is not None or not _may_use_hosts(rt):
         return providers or _NONE
     if _AT_START not in rt.state:
-        flags = {key: value for key, value in rt.variables.items() if key.startswith("SEMA_")}
+        # At the start the variables are the command line's. Later a block may have set them.
+        flags = rt.variables if at_start else {}
         try:
             rt.state[_AT_START] = discovered(_NONE, os.environ, flags)
         except GuestError:
-            if strict:
+            if at_start:
                 raise
             rt.state[_AT_START] = _NONE
-    at_start: Providers = rt.state[_AT_START]
-    return at_start
+    hosts: Providers = rt.state[_AT_START]
+    return hosts
 
 
 def keep(rt: Runtime, providers: Providers) -> None:

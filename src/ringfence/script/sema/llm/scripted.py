@@ -43,13 +43,11 @@ def ask(rt: Runtime, function: Any, request: Request) -> Reply:
     if type(result) not in MAPS:
         raise llm_error("Parse error: lisp provider must return a string or map with :content")
     usage = option(result, "usage", *MAPS)
-    calls = [
-        ToolCall(
-            option(each, "name", str) or "", json.loads(encoded(rt, option(each, "arguments")))
-        )
-        for each in paced(rt, option(result, "tool-calls", *LISTS) or ())
-        if type(each) in MAPS
-    ]
+    calls = []
+    for each in paced(rt, option(result, "tool-calls", *LISTS) or ()):
+        if type(each) in MAPS:
+            arguments = json.loads(encoded(rt, option(each, "arguments")))
+            calls.append(ToolCall(option(each, "name", str) or "", arguments))
     return Reply(
         option(result, "content", str) or "",
         option(result, "model", str) or "",

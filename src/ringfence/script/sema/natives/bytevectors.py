@@ -14,6 +14,7 @@ from ringfence.script.sema.natives.arguments import (
 from ringfence.script.sema.natives.costs import (
     SLOT,
     afford,
+    afford_text,
     paced,
 )
 from ringfence.script.sema.natives.strings import utf8
@@ -50,7 +51,7 @@ def make(rt: Runtime, n: Any, fill: Any = 0) -> bytes:
     """A bytevector of `n` times `fill`, or of zeros."""
     if (size := integer(n)) < 0:
         raise GuestError(f"make-bytevector: size must be non-negative, got {size}")
-    afford(rt, size)
+    afford_text(rt, size)
     return bytes([_byte("make-bytevector", fill)]) * size
 
 
@@ -82,7 +83,7 @@ def byte_at(rt: Runtime, data: Any, index: Any) -> int:
 @library.native("bytevector-u8-set!")
 def with_byte(rt: Runtime, data: Any, index: Any, byte: Any) -> bytes:
     """A copy with `byte` at `index`. Despite the name, the original stays as it is."""
-    afford(rt, 2 * len(octets(data)))
+    afford_text(rt, 2 * len(octets(data)))
     changed = bytearray(data)
     changed[_place("bytevector-u8-set!", data, index)] = _byte("bytevector-u8-set!", byte)
     return bytes(changed)
@@ -97,14 +98,14 @@ def copy(rt: Runtime, data: Any, start: Any = 0, end: Any = ABSENT) -> bytes:
         raise GuestError(
             f"bytevector-copy: range {start}..{end} out of bounds for bytevector of length {size}"
         )
-    afford(rt, end - start)
+    afford_text(rt, end - start)
     return octets(data)[start:end]
 
 
 @library.native("bytevector-append")
 def append(rt: Runtime, *parts: Any) -> bytes:
     """One bytevector of all their bytes."""
-    afford(rt, sum([len(octets(part)) for part in paced(rt, parts)]))
+    afford_text(rt, sum([len(octets(part)) for part in paced(rt, parts)]))
     return b"".join(parts)
 
 
@@ -115,7 +116,7 @@ def encode(rt: Runtime, s: Any) -> bytes:
 
 
 def decoded(rt: Runtime, name: str, data: bytes) -> str:
-    afford(rt, len(data) * (1 if data.isascii() else 4))
+    afford_text(rt, len(data) * (1 if data.isascii() else 4))
     try:
         return data.decode()
     except UnicodeDecodeError as error:

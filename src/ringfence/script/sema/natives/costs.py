@@ -8,12 +8,14 @@ from ringfence.script.runtime.errors import GuestError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
     from typing import TypeVar
 
+    from ringfence.script.runtime.meter import Meter
     from ringfence.script.runtime.state import Runtime
 
     T = TypeVar("T")
+    U = TypeVar("U")
 
 # With or without limits, no one call may ask for more memory than this.
 MAX_RESULT = 4 << 30
@@ -22,6 +24,8 @@ SLOT, OBJECT = 8, 64
 _SECONDS_PER_BYTE = 2e-9
 _QUICK = 1 << 20
 _BATCH = 256
+# How many times quicker it is to compare bytes than to make them.
+_COMPARING = 16
 
 
 def afford(rt: Runtime, size: int) -> None:
@@ -34,6 +38,13 @@ def afford(rt: Runtime, size: int) -> None:
         raise GuestError(f"the result would take more than {MAX_RESULT >> 30} GiB of memory")
 
 
+def afford_text(rt: Runtime, size: int) -> None:
+    """As `afford`, for a string or a bytevector, which one later step may compare whole."""
+    afford(rt, size)
+    if size > _QUICK and rt.meter is not None:
+        rt.meter.handles(size // _COMPARING)
+
+
 def width(text: str) -> int:
     """The most bytes that a character of `text` may take."""
     return 1 if text.isascii() else 4
@@ -42,7 +53,7 @@ def width(text: str) -> int:
 def afford_copy(rt: Runtime, text: str, times: int = 1) -> None:
     """Pay for a result that may be `times` as long as `text`."""
     if rt.meter is not None:
-        afford(rt, len(text) * width(text) * times)
+        afford_text(rt, len(text) * width(text) * times)
 
 
 def afford_scan(rt: Runtime, size: int) -> None:
@@ -57,21 +68,29 @@ def joined(rt: Runtime, pieces: list[str], separator: str = "") -> str:
     """`pieces` as one text. They may be one long string many times over."""
     if rt.meter is not None or len(pieces) > _BATCH:
         size = sum(map(len, pieces)) + len(separator) * len(pieces)
-        afford(rt, size if separator.isascii() and all(map(str.isascii, pieces)) else 4 * size)
+        is_narrow = separator.isascii() and all(map(str.isascii, pieces))
+        afford_text(rt, size if is_narrow else 4 * size)
     return separator.join(pieces)
 
 
 def paced(rt: Runtime, items: Iterable[T], size: int = SLOT) -> Iterable[T]:
     """`items`, with a step and `size` bytes paid for each as the loop reaches it."""
-    if rt.meter is None:
+    if (meter := rt.meter) is None:
         return items
-    if type(items) is tuple and len(items) <= _BATCH:
+    if type(items) is tuple and len(items) <= meter.stride():
         rt.charge(len(items), size * len(items))
         return items
-    return chain.from_iterable(_batches(rt, iter(items), size))
+    return chain.from_iterable(_batches(rt, meter, iter(items), size))
 
 
-def _batches(rt: Runtime, items: Iterator[T], size: int) -> Iterator[tuple[T, ...]]:
-    while batch := tuple(islice(items, _BATCH)):
+def mapped(rt: Runtime, f: Callable[[T], U], items: Iterable[T], size: int = SLOT) -> list[U]:
+    """`f` of each item. The memory census would miss a comprehension's list until it was whole."""
+    results: list[U] = []
+    results += map(f, paced(rt, items, size))
+    return results
+
+
+def _batches(rt: Runtime, meter: Meter, items: Iterator[T], size: int) -> Iterator[tuple[T, ...]]:
+    while batch := tuple(islice(items, meter.stride())):
         rt.charge(len(batch), size * len(batch))
         yield batch

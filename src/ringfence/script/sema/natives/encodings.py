@@ -26,34 +26,57 @@ from ringfence.script.sema.values import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
     from ringfence.script.runtime.state import Runtime
 
 library = Library()
 
+# A quoted part, a bare part, and what ends the field. Python's `csv` refuses a long field, and
+# that limit can be raised only for the whole process.
+_FIELD = r'(?:"((?:[^"]++|"")*+)"?)?([^,\r\n]*+)(,|\r\n?|\n|\Z)'
+_PLAIN_ROW = r'([^"\r\n]*+)(?:\r\n?|\n|\Z)'
+
+
+def _records(rt: Runtime, s: str) -> Iterator[tuple[int, list[str]]]:
+    """Where each row that is not blank starts, and its fields."""
+    import re
+
+    plain_row: Any = re.compile(_PLAIN_ROW).match
+    field: Any = re.compile(_FIELD).match
+    at = int(s.startswith("\ufeff"))
+    while (start := at) < len(s):
+        rt.charge(1)
+        if match := plain_row(s, at):
+            at = match.end()
+            if match[1]:
+                yield start, match[1].split(",")
+            continue
+        row, ending = [], ","
+        while ending == ",":
+            rt.charge(1)
+            match = field(s, at)
+            quoted, bare, ending = match.groups("")
+            row.append(quoted.replace('""', '"') + bare)
+            at = match.end()
+        yield start, row
+
 
 def _rows(rt: Runtime, name: str, s: str) -> list[tuple[str, ...]]:
-    import csv
-    import io
-
     if rt.meter is not None:
-        afford_scan(rt, 3 * len(s))
-        afford(rt, 4 * len(s) + OBJECT * (s.count(",") + 2 * s.count("\n")))
+        afford_scan(rt, 8 * len(s))
+        afford_copy(rt, s, 2)
+        afford(rt, OBJECT * (s.count(",") + 2 * s.count("\n")))
     rows: list[tuple[str, ...]] = []
-    reader = csv.reader(io.StringIO(s.removeprefix("\ufeff"), newline=""))
-    try:
-        for row in reader:
-            rt.charge(1 + (len(row) >> 4))
-            if row and rows and len(row) != len(rows[0]):
-                raise csv.Error(
-                    f"found record with {len(row)} fields, "
-                    f"but the previous record has {len(rows[0])} fields"
-                )
-            if row:
-                rows.append(tuple(row))
-    except csv.Error as error:
-        raise GuestError(f"{name}: line {reader.line_num}: {error}") from None
+    for start, row in _records(rt, s):
+        if rows and len(row) != len(rows[0]):
+            line = s.count("\n", 0, start) + 1
+            raise GuestError(
+                f"{name}: line {line}: found record with {len(row)} fields, "
+                f"but the previous record has {len(rows[0])} fields"
+            )
+        rows.append(tuple(row))
     return rows
 
 

@@ -68,7 +68,9 @@ def encoded(rt: Runtime, value: Any, newline: str = "") -> str:
             pieces.append(encoded(rt, item, inner))
     elif kind in MAPS:
         opener, closer, colon = "{", "}", ": " if newline else ":"
-        fields = {key_name(key): item for key, item in paced(rt, value.entries(), OBJECT)}
+        fields = {}
+        for key, item in paced(rt, value.entries(), OBJECT):
+            fields[key_name(key)] = item
         for name in paced(rt, sorted(fields), OBJECT):
             pieces.append(encoded(rt, name) + colon + encoded(rt, fields[name], inner))
     else:

@@ -43,15 +43,15 @@ class BadPattern(ValueError):
     """The pattern is not one that Sema accepts."""
 
 
-def translate(pattern: str) -> tuple[str, dict[str, int]]:
-    """The pattern in the package's version 1 syntax, and the numbers of its named groups."""
+def translate(pattern: str) -> tuple[str, dict[str, int], int]:
+    """The pattern in the package's syntax, the numbers of its named groups, and its size."""
     if len(pattern) > MAX_LENGTH:
         raise BadPattern(f"the pattern is longer than {MAX_LENGTH} characters")
     parser = _Parser(pattern)
-    text, _ = parser.alternatives(frozenset("u"), 0)
+    text, size = parser.alternatives(frozenset("u"), 0)
     if parser.at < len(pattern):
         raise BadPattern("unopened group")
-    return "(?V1)(?-f)" + text, parser.names
+    return "(?V1)(?-f)" + text, parser.names, size
 
 
 def _literal(char: str) -> str:

@@ -34,7 +34,9 @@ if TYPE_CHECKING:
 
 library = Library()
 
-_MOST_CACHED = 128
+# The memory census does not see compiled patterns, so only so many bytes of them are kept.
+_MOST_CACHED = 2 << 20
+_BYTES_PER_ATOM = 256
 _FIRST_TRY = 0.02
 # The engine looks for a pattern's literal text without a glance at its timeout. Past this many
 # characters of text times characters of pattern, that alone could overrun a deadline.
@@ -54,8 +56,9 @@ class _Pattern:
 
         self._size = len(source)
         try:
-            translated, self.names = translate(source)
-            rt.charge(len(translated))
+            translated, self.names, atoms = translate(source)
+            self.weight = (atoms + len(source)) * _BYTES_PER_ATOM
+            rt.charge(len(translated) + atoms, self.weight)
             if rt.meter is not None:
                 rt.meter.expect(len(translated) * _SECONDS_TO_COMPILE_A_CHARACTER)
             self.compiled = regex.compile(translated, cache_pattern=False)
@@ -116,14 +119,18 @@ class _Pattern:
 def _pattern(rt: Runtime, source: Any) -> _Pattern:
     cache: _Cache = kept(rt, "patterns", None, _Cache)
     if (pattern := cache.get(text(source))) is None:
-        if len(cache) >= _MOST_CACHED:
+        if cache.weight > _MOST_CACHED:
             cache.clear()
+            cache.weight = 0
         pattern = cache[source] = _Pattern(rt, source)
+        cache.weight += pattern.weight + 16 * _BYTES_PER_ATOM
     return pattern
 
 
 class _Cache(dict[str, _Pattern]):
     """The patterns that one interpreter has compiled."""
+
+    weight = 0
 
 
 @library.native("regex/match?")

@@ -376,7 +376,9 @@ def split_at(rt: Runtime, seq: Any, n: Any) -> Any:
 @library.native("list/sum")
 def total(rt: Runtime, seq: Any) -> Any:
     """The sum of the items."""
-    return add(rt, *sequence(seq, "list/sum"))
+    items = sequence(seq, "list/sum")
+    afford(rt, SLOT * len(items))
+    return add(rt, *items)
 
 
 def _some(seq: Any, name: str) -> tuple[Any, ...]:

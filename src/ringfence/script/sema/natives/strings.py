@@ -21,6 +21,7 @@ from ringfence.script.sema.natives.costs import (
     afford,
     afford_copy,
     afford_scan,
+    afford_text,
     joined,
     paced,
     width,
@@ -111,7 +112,7 @@ def substring(rt: Runtime, s: Any, start: Any, end: Any = ABSENT) -> str:
     if not 0 <= integer(start) <= integer(end := len(s) if end is ABSENT else end) <= len(s):
         raise GuestError("substring: index out of bounds")
     if rt.meter is not None:
-        afford(rt, (end - start) * width(whole))
+        afford_text(rt, (end - start) * width(whole))
     return whole[start:end]
 
 
@@ -122,7 +123,8 @@ def split(rt: Runtime, s: Any, separator: Any) -> Any:
         raise type_error("string", separator if type(s) is str else s)
     if rt.meter is not None:
         afford_scan(rt, len(s))
-        afford(rt, len(s) * width(s) + OBJECT * s.count(separator))
+        afford_copy(rt, s)
+        afford(rt, OBJECT * s.count(separator))
     return tuple(s.split(separator)) if separator else ("", *s, "")
 
 
@@ -178,13 +180,15 @@ def contains(rt: Runtime, s: Any, part: Any) -> bool:
 @library.native("string/starts-with?")
 def starts_with(rt: Runtime, s: Any, part: Any) -> bool:
     """Whether `s` starts with `part`."""
-    return text(s).startswith(text(part))
+    afford_scan(rt, min(len(text(s)), len(text(part))))
+    return text(s).startswith(part)
 
 
 @library.native("string/ends-with?")
 def ends_with(rt: Runtime, s: Any, part: Any) -> bool:
     """Whether `s` ends with `part`."""
-    return text(s).endswith(text(part))
+    afford_scan(rt, min(len(text(s)), len(text(part))))
+    return text(s).endswith(part)
 
 
 def byte_offset(rt: Runtime, s: str, index: int) -> int:
@@ -215,7 +219,8 @@ def replace(rt: Runtime, s: Any, old: Any, new: Any) -> str:
     whole, old, new = text(s), text(old), text(new)
     if rt.meter is not None or len(new) > OBJECT:
         afford_scan(rt, len(whole))
-        afford(rt, (len(whole) + whole.count(old) * len(new)) * max(width(whole), width(new)))
+        size = len(whole) + whole.count(old) * len(new)
+        afford_text(rt, size * max(width(whole), width(new)))
     return whole.replace(old, new)
 
 
@@ -224,13 +229,13 @@ def repeat(rt: Runtime, s: Any, n: Any) -> str:
     """`s`, `n` times over."""
     if integer(n) < 0:
         raise GuestError(f"string/repeat: the count must not be negative, got {n}")
-    afford(rt, len(text(s)) * width(s) * n)
+    afford_text(rt, len(text(s)) * width(s) * n)
     return text(s) * integer(n)
 
 
 def _padding(rt: Runtime, s: Any, columns: Any, pad: Any) -> str:
     missing, fill = max(integer(columns) - len(text(s)), 0), text(pad)[:1] or " "
-    afford(rt, (len(s) + missing) * max(width(s), width(fill)))
+    afford_text(rt, (len(s) + missing) * max(width(s), width(fill)))
     return fill * missing
 
 

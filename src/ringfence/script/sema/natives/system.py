@@ -159,5 +159,7 @@ def elapsed(rt: Runtime) -> int:
     """Nanoseconds since this function was first called."""
     if rt.clock is not time.time:
         return 0  # a deterministic block, whose clock stands still
-    start: int = rt.state.setdefault("sys.start", time.monotonic_ns())
+    if "sys.start" not in rt.state:
+        rt.store("sys.start", time.monotonic_ns())
+    start: int = rt.state["sys.start"]
     return time.monotonic_ns() - start

@@ -12,6 +12,7 @@ from ringfence.script.sema.natives.arguments import (
 )
 from ringfence.script.sema.natives.costs import (
     OBJECT,
+    afford_copy,
     paced,
 )
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 library = Library()
 
 _LONGEST_SLEEP = 1e9
+# Scanning with `re` is this many times slower than copying.
+_TEMPLATE_COST = 4
 _PARTS = ("year", "month", "day", "hour", "minute", "second")
 
 
@@ -44,6 +47,7 @@ def write(rt: Runtime, time: Any, template: Any) -> str:
     """The time as text, by a `strftime` template such as `%F %T`."""
     from ringfence.script.sema.natives.time_format import format_time
 
+    afford_copy(rt, text(template), _TEMPLATE_COST)
     try:
         return "".join(paced(rt, format_time(real(time), text(template)), OBJECT))
     except ValueError as error:
@@ -56,6 +60,8 @@ def read(rt: Runtime, s: Any, template: Any) -> float:
     from ringfence.script.sema.natives.time_format import TimeReader
 
     reader = TimeReader(text(s))
+    afford_copy(rt, s, _TEMPLATE_COST)
+    afford_copy(rt, text(template), _TEMPLATE_COST)
     try:
         for _ in reader.read(text(template)):
             rt.charge(1)

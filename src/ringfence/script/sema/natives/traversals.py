@@ -18,6 +18,7 @@ from ringfence.script.sema.natives.costs import (
     OBJECT,
     SLOT,
     afford,
+    mapped,
     paced,
 )
 from ringfence.script.sema.natives.sequences import rows_of, spliced
@@ -113,6 +114,7 @@ def reduce(rt: Runtime, f: Any, seq: Any) -> Any:
     """As `foldl`, starting from the first item."""
     if not (items := sequence(seq, "reduce")):
         raise GuestError("reduce: empty list")
+    afford(rt, SLOT * len(items))
     return folded(rt, f, items[0], items[1:])
 
 
@@ -191,7 +193,7 @@ def _sortable(rt: Runtime, values: Sequence[Any]) -> Sequence[Any]:
     if rt.meter is not None and str in kinds:
         work += sum([len(value) for value in paced(rt, values, 0) if type(value) is str]) >> 8
     if kinds != {int} and kinds != {str}:
-        values = [sort_key(value) for value in paced(rt, values, OBJECT)]
+        values = mapped(rt, sort_key, values, OBJECT)
         seconds = _SECONDS_TO_COMPARE
     if rt.meter is not None:
         comparisons = work * len(values).bit_length()
