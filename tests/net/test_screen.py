@@ -93,7 +93,7 @@ BLOCKED = {
     "odd spacing": (OTHER.replace(b" / HTTP", b"\t/  http"), BadInput),
     "no version": (OTHER.replace(b" HTTP/1.1", b""), BadInput),
     "long target": (OTHER.replace(b"/ ", b"/" + b"x" * 100_000 + b" "), BadInput),
-    "long and lax": (OTHER.replace(b"/ HTTP", b"/" + b"x" * 100_000 + b"\thttp"), BadInput),
+    "long and lax": (b"PUT /" + b"x" * 100_000 + b"\thttp/1.1\r\nHost: b.test\r\n\r\n", BadInput),
     "long method": (b"X" * 400_000 + OTHER, BadInput),
     "whole url": (GET.replace(b" / ", b" http://b.test/ "), Refused),
     "a further tunnel": (b"CONNECT b.test:1 HTTP/1.0\r\nHost: a.test\r\n\r\n", Refused),
