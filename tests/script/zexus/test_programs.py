@@ -54,7 +54,7 @@ def check(source, output, limits=None):
 
 
 @pytest.mark.filterwarnings("error::SyntaxWarning")
-@pytest.mark.parametrize(("source", "output"), programs())
+@pytest.mark.parametrize(("source", "output"), list(programs()))
 def test_program(source, output, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     check(source, output)

@@ -3,6 +3,8 @@
 `benchmarks/zexus.py --quotas` measures how far a deadline is overrun and how much the host grows.
 """
 
+import subprocess
+import sys
 import tracemalloc
 
 import pytest
@@ -26,6 +28,9 @@ GREEDY = {
     "kept copies": 'let s = "x" * 99999; let xs = []; for i in range(300) { xs.push(s); s += "y" }',
     "frames": 'action f(s, n) { if n { f(s + "x", n - 1) } }; f("x" * 99999, 300)',
     "callback results": 'range(300).map(i => "x" * 99999)',
+    "widening string": 'let s = "x" * 450000; s += "\\ud83d\\ude00"',
+    "integer too large to copy": 'let n = from_hex("f" * 200000); [' + "n + 1," * 30 + "]",
+    "integer that grows by small factors": "let n = 1; for i in range(4000) { n *= 0xffffffffff }",
     "replace": '("a" * 5000).replace("a", "b" * 5000)',
     "join": '("x" * 5000).join(range(5000))',
     "split": '("a " * 200000).split(" ")',
@@ -60,6 +65,33 @@ def test_memory(body):
 def test_memory_sees_integers_that_grow_by_addition():
     body = "let xs = []; let n = 1; for i in range(60000) { n += n; xs.push(n) }"
     assert limit_reached(f'sandbox(memory = "8M", timeout = 100) {{ {body} }}') == "memory"
+
+
+PEAK = """
+import sys, tracemalloc
+from ringfence import InterpreterBuilder
+zx = InterpreterBuilder(language="zexus").build()
+tracemalloc.start()
+print(zx.eval_str(sys.argv[1]), tracemalloc.get_traced_memory()[1])
+"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for i in range(999) { xs.push(n + i) }",
+        "for i in range(99) { xs.push([" + "-n," * 15 + "]) }",
+        "range(999).map(i => n).map(abs)",
+    ],
+    ids=["sums", "many in a pass", "by a builtin"],
+)
+def test_memory_sees_copies_of_a_large_integer(body):
+    # They show as pages that the process touches, so it must have none to spare from other tests.
+    body = f'let n = -from_hex("f" * 200000); let xs = []; {body}; 0'
+    source = f'try {{ sandbox(memory = "4M", timeout = 100) {{ {body} }} }} catch (e) {{ e }}'
+    said = subprocess.check_output([sys.executable, "-c", PEAK, source], text=True, timeout=100)
+    assert said.startswith("memory limit reached")
+    assert int(said.split()[-1]) < 3 * (4 << 20)
 
 
 def test_memory_counts_only_what_is_live_and_the_blocks_own():
@@ -113,6 +145,22 @@ def test_timeout(body):
     assert limit_reached(f"sandbox(timeout = 0.05) {{ {body} }}") == "timeout"
 
 
+def test_comparing_large_integers_is_paid_for():
+    program = 'use "math"; let xs = range(100); sandbox(steps = STEPS) { max(xs) }'
+    assert value_of(program.replace("STEPS", "250")) == 99
+    assert limit_reached(program.replace("STEPS", "150")) == "steps"  # checking them takes 100
+
+
+def test_an_integer_may_take_a_32nd_of_the_memory():
+    assert value_of('sandbox(memory = "1M") { 2 ** 200000 > 1 }') is True
+    for large in ("2 ** 300000", 'int("9" * 90000)', 'json.parse("9" * 90000)'):
+        inner = f'sandbox(memory = "99M", timeout = 100) {{ {large} > 1 }}'
+        assert value_of(f'use "json" as json; {inner}') is True
+        assert (
+            limit_reached(f'use "json" as json; sandbox(memory = "1M") {{ {inner} }}') == "memory"
+        )
+
+
 def test_compiling_counts_towards_the_deadline():
     source = "action never() {" + "a[b] = c[d] * e;" * 20_000 + "}"
     assert limit_reached(source, limits=Limits(timeout=0.05)) == "timeout"
@@ -128,6 +176,9 @@ def test_a_bare_block_has_the_documented_quotas():
 def test_steps_count_calls_passes_and_long_straight_code():
     assert value_of("sandbox(steps = 120) { for i in range(100) { }; 1 }") == 1
     for body in (
+        "let n = 0; [" + "-n," * 4000 + "]",
+        "let n = 0;" + "n += 1;" * 4000,
+        "let n = 0;" + ("n + 1;" * 20 + "while false { };") * 200,
         "for i in range(200) { }",
         "action f(n) { if n { f(n - 1) } }; f(200)",
         "range(200).map(abs)",

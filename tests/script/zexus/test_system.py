@@ -102,6 +102,9 @@ def test_http():
                 assert zx.eval_str(call)["body"] == echoed
             with pytest.raises(PermissionDenied):
                 zx.eval_str("sandbox { http.get(url) }")
+            for name, call in (("get", "http.get(url)"), ("post", "http.post(url, 1)")):
+                with pytest.raises(PermissionDenied, match=f"deny list has '{name}'"):
+                    zx.eval_str(f'sandbox(allow = ["network"], deny = ["{name}"]) {{ {call} }}')
         finally:
             server.shutdown()
 
@@ -226,3 +229,26 @@ def test_the_manual_lists_every_builtin_as_it_is_declared():
     manual = (Path(__file__).parents[3] / "docs/zexus.md").read_text().splitlines()
     for library in (builtins.library, system.library, standard.library):
         assert [row for row in reference_rows(library) if row not in manual] == []
+
+
+@pytest.mark.parametrize(
+    ("denied", "call"),
+    [
+        ("read_file", 'file_read_text("note")'),
+        ("file_read_text", 'fs.read_file("note")'),
+        ("write_file", 'file_write_text("note", "new")'),
+        ("file_write_text", 'write_file("note", "new")'),
+        ("exists", 'fs.exists("note")'),
+        ("list_dir", 'fs.list_dir(".")'),
+        ("mkdir", 'fs.mkdir("made")'),
+    ],
+)
+def test_deny_knows_every_name_of_an_effect(denied, call, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "note").write_text("old")
+    allow = 'allow = ["fs-read", "fs-write"]'
+    program = f'use "fs" as fs; sandbox({allow}, deny = [NAME]) {{ sandbox({allow}) {{ {call} }} }}'
+    with pytest.raises(PermissionDenied, match=f"deny list has '{denied}'"):
+        value_of(program.replace("NAME", f'"{denied}"'))
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert value_of(program.replace("NAME", '"other"'))

@@ -27,8 +27,11 @@ def enter(
         first = {}
     elif type(first) is not dict:
         raise wrong_type("sandbox", "a policy's name or options, such as timeout = 2", first)
-    for key in first.keys() & (options or ()):
-        raise GuestError(f"the option '{key}' is given twice")
+    for key in first:
+        if type(key) is not str:
+            raise wrong_type("sandbox", "an option's name", key)
+        if key in (options or ()):
+            raise GuestError(f"the option '{key}' is given twice")
     policy = choose(rt.policies, to_python(rt, first | (options or {})))
     sight = Sight(policy, builtin) if hides_names(policy) else None
     return Block(rt, policy, _DIALECT).run(lambda: body(sight))

@@ -142,6 +142,7 @@ def _from_hex(rt: Runtime, string: Any) -> int:
     """The integer that hexadecimal text spells."""
     costs.pay_to_scan(rt, 2 * len(expect("from_hex", str, string)))
     costs.pay_for_scalar(rt, len(string))
+    costs.admit_integer(rt, 4 * len(string))
     try:
         return int(string, 16)
     except ValueError:

@@ -149,6 +149,7 @@ class _Compiler(Control):
 
     def assignment(self, node: s.Assign, target: Target) -> None:
         place, operator, source = node.target, node.operator, node.value
+        self.operation()
         if isinstance(place, s.Index):
             if operator:
                 subject, key = self.operands([place.left, place.key])

@@ -13,6 +13,9 @@ from ringfence.script.runtime.state import Runtime
 
 T = TypeVar("T")
 
+# Straight-line code has no loop to count it, so it pays a step for this many operations.
+OPERATIONS_PER_STEP = 32
+
 _STEPS_PER_SECOND = 5e6
 _SECONDS_PER_NEW_BYTE = 2e-9
 _SECONDS_PER_ITEM = 2e-8
@@ -46,6 +49,20 @@ def pay_for_scalar(rt: Runtime, size: int, seconds: float = 0.0) -> None:
             meter.handles(size)
 
 
+def admit_integer(rt: Runtime, bits: int) -> None:
+    """Accept a new integer, of which each inline operation may then make a copy without paying.
+
+    One step's worth of copies must fit in the memory quota.
+    """
+    meter = rt.meter
+    if meter is not None and bits > 2048:
+        copies = OPERATIONS_PER_STEP * 4 * _digits(bits)
+        for each in reversed(meter.chain()):
+            if copies > (each.limits.memory or copies):
+                meter.trip(each, "memory")
+        meter.handles(copies)
+
+
 def pay_for_text(rt: Runtime, length: int, *sources: str) -> None:
     """Pay for a string of `length` characters, drawn from `sources`."""
     if rt.meter is not None:
@@ -77,6 +94,7 @@ def pay_to_sort(rt: Runtime, count: int, key_bytes: int) -> None:
 def pay_to_multiply(rt: Runtime, bits: int, other_bits: int) -> None:
     small, large = sorted(map(_digits, (bits, other_bits)))
     pay_for_scalar(rt, 4 * (small + large), 2e-8 * large * small**0.585)  # Karatsuba's method
+    admit_integer(rt, bits + other_bits)
 
 
 def pay_to_divide(rt: Runtime, bits: int, divisor_bits: int) -> None:
@@ -97,14 +115,14 @@ def paced(rt: Runtime, items: Collection[T], each: int = 0) -> Iterable[T]:
     """`items`, at a step and `each` bytes apiece, paid for as a loop goes through them."""
     if rt.meter is None:
         return items
-    if len(items) > _PACE:
-        return chain.from_iterable(_batches(rt, iter(items), each))
+    if len(items) > (stride := rt.meter.stride()) or len(items) > _PACE:
+        return chain.from_iterable(_batches(rt, iter(items), min(stride, _PACE), each))
     rt.meter.owed += each * len(items)
     rt.meter.step(len(items))
     return tuple(items)  # what the loop may add to `items` is not paid for
 
 
-def _batches(rt: Runtime, rest: Iterator[T], each: int) -> Iterator[list[T]]:
-    while batch := list(islice(rest, _PACE)):
+def _batches(rt: Runtime, rest: Iterator[T], count: int, each: int) -> Iterator[list[T]]:
+    while batch := list(islice(rest, count)):
         rt.charge(len(batch), each * len(batch))
         yield batch

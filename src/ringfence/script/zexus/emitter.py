@@ -13,11 +13,10 @@ from typing import Any, LiteralString
 
 from ringfence.script.zexus import patterns
 from ringfence.script.zexus import syntax as s
+from ringfence.script.zexus.costs import OPERATIONS_PER_STEP
 from ringfence.script.zexus.patterns import LOAD
 from ringfence.script.zexus.resolver import Resolution, Route, Scope, Variable
 
-# Straight-line code has no loop to count it, so it pays a step for this many operations.
-_OPERATIONS_PER_STEP = 32
 _STEP = """
     if meter is not None:
         meter.fuel -= 1
@@ -106,9 +105,10 @@ class Emitter:
     @contextmanager
     def aside(self) -> Iterator[list[ast.stmt]]:
         """Collect what is emitted, to place it inside another statement."""
-        outer, self.out = self.out, []
+        outer, operations, self.out = self.out, self.operations, []
         yield self.out
         self.out = outer
+        self.operations = max(self.operations, operations)  # a step in there may not run
 
     def step(self) -> None:
         self.operations = 0
@@ -116,7 +116,7 @@ class Emitter:
 
     def operation(self) -> None:
         self.operations += 1
-        if self.operations >= _OPERATIONS_PER_STEP:
+        if self.operations >= OPERATIONS_PER_STEP:
             self.step()
 
     def mark_as_new(self, container: Any) -> None:

@@ -190,7 +190,7 @@ class ExpressionParser(Cursor):
             raise self.unexpected("an expression")
         if token.text in OUTSIDE_CORE and not following.on_new_line:
             is_operand = following.kind in ("number", "string", "template") or is_name(following)
-            if is_operand and following.text not in _FOLLOWERS:
+            if is_operand and following.text not in _FOLLOWERS and not self.next_arm_follows():
                 raise BadSource(outside_core(token.text), token.at)
         if token.text == "new" and following.text[:1].isupper() and not following.on_new_line:
             raise BadSource(f"there is no 'new': write {following.text}(...)", token.at)
@@ -200,6 +200,11 @@ class ExpressionParser(Cursor):
         if not self.in_header and not following.on_new_line and self.at_map():
             return s.Call(token.at, name, [self.map()])
         return name
+
+    def next_arm_follows(self) -> bool:
+        """Whether a pattern and its `=>` come after this token, as in a `match` with no commas."""
+        after = self.peek(2)
+        return (self.after(after) if after.kind == "(" else after).kind == "=>"
 
     def template(self) -> Node:
         at = self.token.at

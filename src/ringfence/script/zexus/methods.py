@@ -272,6 +272,7 @@ def to_int(rt: Runtime, string: str) -> int | None:
     if found is None:
         return None
     costs.pay_for_decimal(rt, len(found[2]) * 10 // 3)
+    costs.admit_integer(rt, len(found[2]) * 10 // 3)
     number = integer_from_digits(found[2])
     return -number if found[1] == "-" else number
 

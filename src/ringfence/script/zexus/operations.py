@@ -120,6 +120,7 @@ class Operations(Emitter):
         self.locate(node.at)
         if node.operator == "!":
             return Code(self.make("not X", X=operand.node), "test")
+        self.operation()
         kind = operand.kind if operand.kind in _NUMERIC else "number"
         return Code(self.make("-X", X=self.value(operand).node), kind)
 
@@ -356,11 +357,18 @@ def _arithmetic(operator: str, a: Code, b: Code) -> tuple[LiteralString, bool]:
 def _product(a: Code, b: Code) -> LiteralString:
     if "float" in (a.kind, b.kind):
         return "A * B"
+    # Under a meter no large integer is made inline, since the meter must hear of it.
     if _is_small(b):
-        return "A * B if type(A) is int or type(A) is float else multiply(rt, A, B)"
+        return (
+            "A * B if type(A) is int and (meter is None or LEAST < A < SMALL) or type(A) is float"
+            " else multiply(rt, A, B)"
+        )
     if _is_small(a):
-        return "A * B if type(B) is int or type(B) is float else multiply(rt, A, B)"
+        return (
+            "A * B if type(B) is int and (meter is None or LEAST < B < SMALL) or type(B) is float"
+            " else multiply(rt, A, B)"
+        )
     return (
-        "A * B if type(A) is float or (type(A) is int is type(B)"
-        " and (meter is None or LEAST < B < SMALL)) or type(B) is float else multiply(rt, A, B)"
+        "A * B if type(A) is float or (type(A) is int is type(B) and (meter is None"
+        " or LEAST < A < SMALL > B > LEAST)) or type(B) is float else multiply(rt, A, B)"
     )

@@ -304,6 +304,8 @@ class _Parser(ExpressionParser):
         following = self.peek()
         if following.kind in ("(", "["):
             after = self.after(following)
+            while after.kind in ("(", "[") and not after.on_new_line:
+                after = self.after(after)
             return (after.kind == "{" and not self.in_header) or (
                 following.spaced and continues(after)
             )

@@ -13,7 +13,7 @@ from ringfence.script.zexus.builtins import date_at
 from ringfence.script.zexus.numbers import integer_from_digits
 from ringfence.script.zexus.values import NUMBERS, Date, expect, expect_number, wrong_type
 
-# Each member, and the name of its native. `apis` and `deny` go by the latter.
+# Each member, and the name of its native. `apis` goes by the latter, and `deny` by either.
 MODULES = {
     "math": {name: name for name in ("min", "max", "abs", "sqrt", "random", "random_int")},
     "json": {"parse": "parse", "stringify": "stringify"},
@@ -38,7 +38,7 @@ def _numbers(rt: Runtime, name: str, first: Any, rest: tuple[Any, ...]) -> Any:
         raise GuestError(f"{name} expects at least one number")
     for number in costs.paced(rt, numbers):
         expect_number(name, number)
-    return numbers
+    return costs.paced(rt, numbers)  # comparing two large integers takes time too
 
 
 @native("min")
@@ -85,6 +85,7 @@ def parse_json(rt: Runtime, subject: str, text: str) -> Any:
         if len(digits) < 100:
             return int(digits)
         costs.pay_for_decimal(rt, len(digits) * 10 // 3)
+        costs.admit_integer(rt, len(digits) * 10 // 3)
         number = integer_from_digits(digits.removeprefix("-"))
         return -number if digits[0] == "-" else number
 

@@ -45,12 +45,19 @@ def _count_references() -> int:
 _UNSHARED = _count_references()
 
 
+def _width(character: str) -> int:
+    return 1 if character <= "\xff" else 2 if character <= "\uffff" else 4
+
+
 def _may_extend(meter: Meter, references: int, string: Any, more: Any) -> bool:
     """Whether `string += more` adds little, and leaves no second copy alive. If so, pay for it."""
     if type(string) is not str or type(more) is not str or len(more) > _SHORT:
         return False
-    if len(string) > _SHORT and (references > _UNSHARED or len(string) & 0xFFFF < len(more)):
-        return False  # or it is time to tell the meter how large the string has become
+    if len(string) > _SHORT:
+        if references > _UNSHARED or len(string) & 0xFFFF < len(more):
+            return False  # or it is time to tell the meter how large the string has become
+        if not more.isascii() and _width(max(more)) * len(string) > string.__sizeof__():
+            return False  # every character would be stored wider
     meter.owed += len(more)
     return True
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ringfence.policy.caps import Caps
+from ringfence.script.runtime.block import barred_by
 from ringfence.script.runtime.effects import environment, files, process
 from ringfence.script.runtime.native import Library
 from ringfence.script.runtime.state import Runtime
@@ -25,6 +26,14 @@ library = Library()
 native = library.native
 
 
+def _also_named(rt: Runtime, name: str) -> None:
+    """Refuse the call if a block's `deny` lists this other name of the same builtin."""
+    innermost: Any = rt.block
+    for block in innermost.chain() if innermost else ():
+        if name in block.policy.deny and (error := barred_by(block.policy, name)):
+            raise error
+
+
 def _path(name: str, path: Any) -> tuple[str, str]:
     return name, expect(name, str, path)
 
@@ -32,12 +41,14 @@ def _path(name: str, path: Any) -> tuple[str, str]:
 @native("read_file", needs=files.read_text.needs)
 def _read_file(rt: Runtime, path: Any) -> str:
     """A file's text."""
+    _also_named(rt, "file_read_text")
     return files.read_text(rt, *_path("read_file", path))
 
 
 @native("file_read_text", needs=files.read_text.needs)
 def _file_read_text(rt: Runtime, path: Any) -> str:
     """The same as `read_file`."""
+    _also_named(rt, "read_file")
     return files.read_text(rt, *_path("file_read_text", path))
 
 
@@ -52,6 +63,7 @@ def _file_read_json(rt: Runtime, path: Any) -> Any:
 @native("file_exists", needs=files.kind.needs)
 def _file_exists(rt: Runtime, path: Any) -> object:
     """Whether anything is there."""
+    _also_named(rt, "exists")
     return boolean(files.kind(rt, *_path("file_exists", path)))
 
 
@@ -70,6 +82,7 @@ def _fs_is_dir(rt: Runtime, path: Any) -> object:
 @native("file_list_dir", needs=files.list_folder.needs)
 def _file_list_dir(rt: Runtime, path: Any) -> list[str]:
     """The names in a folder, in order."""
+    _also_named(rt, "list_dir")
     return made(rt, sorted(files.list_folder(rt, *_path("file_list_dir", path))))
 
 
@@ -87,12 +100,14 @@ def _write(rt: Runtime, name: str, path: Any, content: Any, *, append: bool = Fa
 @native("write_file", needs=files.write_text.needs)
 def _write_file(rt: Runtime, path: Any, text: Any) -> object:
     """Create or replace a file."""
+    _also_named(rt, "file_write_text")
     return _write(rt, "write_file", path, text)
 
 
 @native("file_write_text", needs=files.write_text.needs)
 def _file_write_text(rt: Runtime, path: Any, text: Any) -> object:
     """The same as `write_file`."""
+    _also_named(rt, "write_file")
     return _write(rt, "file_write_text", path, text)
 
 
@@ -111,6 +126,7 @@ def _file_write_json(rt: Runtime, path: Any, value: Any) -> object:
 @native("fs_mkdir", needs=files.make_folder.needs)
 def _fs_mkdir(rt: Runtime, path: Any) -> object:
     """Make a folder and its parents."""
+    _also_named(rt, "mkdir")
     files.make_folder(rt, *_path("fs_mkdir", path))
     return TRUE
 
@@ -164,6 +180,7 @@ def _request(
 @native("http_get", needs=Caps.NETWORK)
 def _http_get(rt: Runtime, url: Any, headers: Any = None, timeout: Any = None) -> Any:
     """Send a GET, and return `{status, headers, body}`."""
+    _also_named(rt, "get")
     return _request(rt, "http_get", "GET", url, None, headers, timeout)
 
 
@@ -176,6 +193,7 @@ def _http_delete(rt: Runtime, url: Any, headers: Any = None, timeout: Any = None
 @native("http_post", needs=Caps.NETWORK)
 def _http_post(rt: Runtime, url: Any, body: Any, headers: Any = None, timeout: Any = None) -> Any:
     """Send a POST. A map or a list goes as JSON."""
+    _also_named(rt, "post")
     return _request(rt, "http_post", "POST", url, body, headers, timeout)
 
 

@@ -93,6 +93,9 @@ class Kind:
         record = Instance() if self.is_entity else Data()
         record.kind = self
         if len(args) == 1 and type(args[0]) is dict and self._is_by_name(args[0]):
+            if self.is_entity:  # as in the original: the given fields first, declared or not
+                rt.charge(len(args[0]) >> 4, 40 * len(args[0]))
+                record.update(args[0])
             self._fill(record, args[0])
         elif len(args) < len(fields):
             self._fill(record, dict(zip(fields, args, strict=False)))
@@ -118,9 +121,12 @@ class Kind:
     def _is_by_name(self, given: dict[Any, Any]) -> bool:
         """Whether a lone map holds the fields, and is not itself the first of them."""
         first = next(iter(self.fields.values()), None)
+        may_be_first = first is None or is_of_type(given, first)
+        if self.is_entity:
+            return not (may_be_first and given) or any(field in given for field in self.fields)
         for key in given:
             if key not in self.fields:
-                if first is None or is_of_type(given, first):
+                if may_be_first:
                     return False
                 shown = key[:80] if type(key) is str else type_of(key)
                 raise GuestError(f"{self.name} has no field '{shown}'", "type-error")
