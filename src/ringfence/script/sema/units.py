@@ -34,7 +34,10 @@ if TYPE_CHECKING:
 
 _EVALUATIONS_KEPT = 256
 # How the natives begin that need no capability, and yet read or change some state.
-_STATEFUL = ("llm/", "print", "display", "newline", "read-line", "read-stdin", "sleep", "sys/")
+_STATEFUL = (
+    *("llm/", "sys/", "print", "display", "newline", "read-line", "read-stdin", "sleep"),
+    *("time/now", "time-ms", "math/random", "list/pick", "list/shuffle", "uuid/"),
+)
 # CPython's compiler cannot be interrupted, so a large unit pays for it beforehand.
 _LARGE = 500
 _SECONDS_PER_FORM, _BYTES_PER_FORM = 1e-4, 2048
@@ -104,7 +107,7 @@ class Unit:
             code = self.entry.__code__ = self._assemble(function, is_global=True)
             self.entry.__doc__ = LEAF if code.co_consts[0] == LEAF else None
             if self._saw_state:
-                _forget_after_block(self.module, self, self._reset)
+                _forget_after_block(self.module, self, self._reset, always=True)
         return self.entry
 
     def _reset(self) -> None:
@@ -140,7 +143,8 @@ class Unit:
             if len(module.evaluated) >= _EVALUATIONS_KEPT:
                 module.evaluated.clear()
             module.evaluated[key] = form, code
-            _forget_after_block(module, (module, "evaluated"), module.evaluated.clear)
+            forget = module.evaluated.clear
+            _forget_after_block(module, (module, "evaluated"), forget, always=unit._saw_state)
         return code
 
     def _analyse(self, within: Scope | None, run: Callable[[Analyser], Function]) -> Function:
@@ -185,7 +189,8 @@ class Unit:
     def _ignores_locals(self, macro: Macro, is_local: Callable[[str], bool]) -> bool:
         # A macro's body runs in its caller's scope. Mostly it uses nothing from there.
         unit = self.expander(macro)
-        return not (macro.compiling or unit.dynamic or any(map(is_local, unit.reads)))
+        names = (unit.reads | unit.depends) - {NO_LOOSE_MACROS}
+        return not (macro.compiling or unit.dynamic or any(map(is_local, names)))
 
     def expand_early(
         self, macro: Macro, args: tuple[Any, ...], is_local: Callable[[str], bool]
@@ -201,6 +206,7 @@ class Unit:
             elif not self._is_pure(name):
                 raise NeedsScopes  # it matters when it runs, and whether it does
         self._saw_state |= expander._saw_state
+        self.depends |= expander.depends  # the macros that the macro's own body uses
         try:
             return call(self.expander(macro).entry, *args)
         except (LimitExceeded, ScriptExit):
@@ -210,6 +216,8 @@ class Unit:
 
     def _is_pure(self, name: str) -> bool:
         if not self.module.is_builtin(name) or name.startswith(_STATEFUL):
+            return False
+        if (barred := self.module.rt.barred) is not None and barred(name) is not None:
             return False
         native = getattr(self.module.peek(name), "native", None)
         return native is None or not native.needs
@@ -252,7 +260,10 @@ class Unit:
             if may_keep:
                 unit.origin = (macro, args) if type(scope) is Scope or unit.dynamic else None
                 kept[:] = macro, module.generation, code
-                _forget_after_block(module, id(kept), kept.clear)
+                expander = self.expander(macro)
+                is_pure = not expander._saw_state and all(map(self._is_pure, expander.reads))
+                always = unit._saw_state or not is_pure
+                _forget_after_block(module, id(kept), kept.clear, always=always)
             return code
 
         return code_for
@@ -323,10 +334,15 @@ def _macro_signature(macro: Macro) -> Signature:
     return signature
 
 
-def _forget_after_block(module: Module, key: object, forget: Callable[[], object]) -> None:
-    """Code that was expanded from what a block wrote must end with that block."""
+def _forget_after_block(
+    module: Module, key: object, forget: Callable[[], object], *, always: bool
+) -> None:
+    """Code that was expanded from what a block wrote must end with that block.
+
+    So must, `always`, code from a macro that may have met the block's rights, clock or generator.
+    """
     meter = module.rt.meter
     for journal in [each.journal for each in meter.chain()] if meter is not None else ():
-        if journal is not None and (journal.items or journal.attributes):
+        if journal is not None and (always or journal.items or journal.attributes):
             journal.afterwards(key, forget)
             return
