@@ -37,6 +37,7 @@ def test_caps():
         ("strict", Caps.STRICT),
         ("all", Caps.ALL),
         ("none", Caps.NONE),
+        ("no-all", Caps.ALL),
         (" no-shell , net", Caps.SHELL | Caps.NETWORK),
         ("strict,no-fs-read", ~Caps.ENV_READ),
     ],

@@ -405,3 +405,9 @@ def test_a_question_says_where_and_with_what_the_command_would_run(opened, works
     plain, placed = (request.text for request in approver.requests)
     assert "In the folder" not in plain and "variables" not in plain
     assert f"In the folder: {outside}\nWith these variables set: BASH_ENV\n" in placed
+
+
+def test_an_unsandboxed_run_is_logged_before_it_starts(opened, home):
+    session, _ = opened("on-request", Answer.UNSANDBOXED)
+    result = session.bash(f"cat {home}/.local/state/ringfence/audit/*", escalate=True)
+    assert '"event":"unsandboxed"' in result.stdout

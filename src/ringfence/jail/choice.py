@@ -156,7 +156,7 @@ class Backends:
 
 def _need_descriptors() -> None:
     """Raise OSError if they are short, since a probe would then blame the host for good."""
-    held = []
+    held: list[int] = []
     try:
         while len(held) < _DESCRIPTORS_FOR_A_PROBE:
             held.append(os.open(os.devnull, os.O_RDONLY))

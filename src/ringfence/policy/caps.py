@@ -107,7 +107,7 @@ def parse_denied(spec: str) -> Caps:
     denied = Caps.NONE
     for part in parts:
         name = part.removeprefix("no-")
-        caps = _PRESETS[part] if part in _PRESETS else Caps.from_name(name)
+        caps = _PRESETS[name] if name in _PRESETS else Caps.from_name(name)
         if caps is None:
             hint = did_you_mean(name, [*NAMES, *_PRESETS]) or f" Choose from {', '.join(NAMES)}."
             raise SettingsError(f"unknown sandbox capability: {visible(name)}.{hint}")

@@ -83,6 +83,8 @@ class Call:
         return self._engine.runner.start(command, sandbox, self._streams, self._settings.backend)
 
     def _start_unconfined(self) -> Run:
+        # Logged beforehand, since we could be killed before it ends.
+        self._engine.audit.record("unsandboxed", command=self._command.shown)
         runner = self._engine.runner
         return runner.start_unconfined(self._command, self._settings.sandbox, self._streams)
 

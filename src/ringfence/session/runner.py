@@ -165,7 +165,7 @@ class Run:
         self._runner, self._sandbox = runner, sandbox
         self._cancelled = False
         self._owner = os.getpid()
-        self._ending: Ending | None = None
+        self.ending: Ending | None = None
         self._reported: set[Denial] = set()
         self._diagnosis: Diagnosis | None = None
         bounds = [each for each in (command.timeout, sandbox.limits.timeout) if each]
@@ -197,7 +197,7 @@ class Run:
         if ending.stopped:
             self.streams.suspended(self.cell)
         else:
-            self._ending = ending
+            self.ending = ending
 
     def _is_cancelled(self) -> bool:
         return bool(self.command.cancel and self.command.cancel.is_set())
@@ -212,12 +212,12 @@ class Run:
         watchdog = self._watchdog
         try:
             watchdog.start()
-            while self._ending is None:
+            while self.ending is None:
                 self.streams.carry()
             watchdog.stop()
             watchdog.sweep(last=True)
             self.streams.drain()
-            return self._result(self._ending)
+            return self._result(self.ending)
         finally:
             self.release()
 
@@ -237,7 +237,7 @@ class Run:
         self._watchdog.stop()
         try:
             self.cell.close()
-            if self._ending is None:  # interrupted, and what it planted must not stay
+            if self.ending is None:  # interrupted, and what it planted must not stay
                 self._watchdog.sweep(last=True)
         finally:
             if self._diagnosis:

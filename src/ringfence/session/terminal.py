@@ -66,7 +66,8 @@ class Terminal:
             return False
         if self._saved:
             return True
-        self._wants_keys |= termios.tcgetattr(self._master)[_LOCAL] != self._first_modes
+        if termios.tcgetattr(self._master)[_LOCAL] != self._first_modes:
+            self._wants_keys = True
         modes = termios.tcgetattr(self._keyboard)
         if not modes[_LOCAL] & termios.ICANON:  # another program has it, and will restore it
             return self._wants_keys

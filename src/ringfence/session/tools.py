@@ -124,7 +124,7 @@ class Tools:
 
         if (old is None) != (new is None):
             raise UsageError("edit needs both the old text and the new")
-        pairs = [*([] if old is None or new is None else [(old, new)]), *edits]
+        pairs = [*([] if old is None or new is None else [(old, new)]), *(edits or ())]
         return self._file(
             "edit", path, lambda fs: edit_text(fs, path, pairs, replace_all=replace_all), escalate
         )

@@ -106,7 +106,7 @@ def _run_in_jail(rt: Runtime, argv: list[str]) -> Finished:
         for code in errno.errorcode:
             if result.stderr == f"ringfence: {argv[0]}: {os.strerror(code)}\n":
                 raise OSError(code, os.strerror(code))
-    was_signalled = run._ending is not None and run._ending.signal
+    was_signalled = run.ending is not None and run.ending.signal
     return Finished(-1 if was_signalled else result.exit_code, result.stdout, result.stderr)
 
 
