@@ -118,7 +118,7 @@ def zexus():
     from ringfence.script.zexus.syntax import BadSource
 
     stack.reserve()
-    return lambda data: compile_text(text(data), None, ()), BadSource
+    return lambda data: compile_text(text(data), None, (), lambda _: None), BadSource
 
 
 @target(
