@@ -207,8 +207,8 @@ def test_a_no_op_leaves_no_trace_even_while_it_runs(session, workspace):
 
 def test_shared_memory_is_private(session):
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
-        assert ok(session.bash("ls /dev/shm; touch /dev/shm/ringfence-test")) == ""
-        assert os.path.exists(file.name) and not os.path.exists("/dev/shm/ringfence-test")
+        assert ok(session.bash(f"ls /dev/shm; touch {file.name}.inside")) == ""
+        assert os.path.exists(file.name) and not os.path.exists(f"{file.name}.inside")
 
 
 def test_landlock_is_a_second_wall(open_session, outside):

@@ -339,11 +339,12 @@ def test_the_audit_log_has_it_all_and_is_out_of_reach(opened, workspace, target)
         session.write(log, "")
     with open(log) as file:
         text = file.read()
-    records = [json.loads(line) for line in text.splitlines()][:7]
+    records = [json.loads(line) for line in text.splitlines()][:8]
     assert [(r["event"], r.get("answer", r.get("sandboxed"))) for r in records] == [
         ("bash", True),
         ("denial", None),
         ("approval", "unsandboxed"),
+        ("unsandboxed", None),
         ("bash", False),
         ("denial", None),
         ("approval", "allow"),

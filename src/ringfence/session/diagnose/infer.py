@@ -262,6 +262,8 @@ class _Line:
         for other in self.around:  # some programs put the cause on a line of its own
             if not names and messages.is_complaint(other):
                 names, wording = messages.paths_in(other), f"{other} {self.text}"
+        if self.around and self.text.startswith("`"):  # uv wraps its message just before the path
+            wording = f"{self.around[0]} {wording}"
         self.names = names[-_MOST_NAMES:]
         for name in sorted(self.names, key=len, reverse=True):
             wording = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", "", wording)
