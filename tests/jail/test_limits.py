@@ -6,7 +6,9 @@ import pytest
 
 from ringfence import Limits
 from ringfence.jail import cgroup
-from tests.support import is_held, need, ok, python
+from ringfence.session.command import Command
+from ringfence.session.streams import Streams
+from tests.support import eventually, is_held, need, ok, python
 
 pytestmark = pytest.mark.kernel
 MB = 1 << 20
@@ -115,3 +117,12 @@ def test_a_command_that_locks_its_output_pipe_still_times_out(session):
         os.write(1, b"x")
         os.splice(idle.fileno(), 1, 9)"""
     assert session.run(python(code), timeout=1).timed_out
+
+
+def test_a_late_look_does_not_count_the_hosts_processes(open_session):
+    """On older kernels the host's /proc shows through, once the command's mounts have gone."""
+    session = open_session(limits=Limits(memory=20 * MB, processes=3))
+    run = session._engine.runner.start(Command(("/bin/true",)), session.sandbox, Streams())
+    eventually(lambda: os.stat("proc", dir_fd=run.cell.root).st_dev != run.cell.meter._proc)
+    assert run.cell.limit_reached() is None
+    assert limits_hit(run.finish()) == []

@@ -52,7 +52,8 @@ def many_commands(workspace, temporary):
 
     def together(count):
         with ThreadPoolExecutor(64) as pool:
-            list(pool.map(one, range(count)))
+            for first in range(0, count, 1000):  # or the queue itself would take the memory
+                list(pool.map(one, range(first, min(first + 1000, count))))
 
     with Session(workspace, approval="never") as session:
         together(2000)  # so that every thread's allocator and every cache has its size

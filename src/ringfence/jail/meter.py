@@ -30,12 +30,20 @@ class Meter:
         self.scratch: tuple[str, ...] = ()  # its folders that live in memory
         self._limits = limits
         self._peak = 0
+        self._proc: int | None = None
         self._groups = Groups()
         if limits.memory:
             self._groups.limit("memory", limits.memory)
         if limits.processes:
             self._groups.limit("pids", min(limits.processes + 1, _MOST_PIDS))  # and the supervisor
         self.groups = self._groups.doors
+
+    def begin(self, root: int, scratch: tuple[str, ...]) -> None:
+        self.root, self.scratch = root, scratch
+        self._proc = self._proc_device()
+
+    def _proc_device(self) -> int | None:
+        return None if self.root is None else os.stat("proc", dir_fd=self.root).st_dev
 
     @property
     def processes_left_to_limit(self) -> int | None:
@@ -60,11 +68,14 @@ class Meter:
         if not memory and not processes:
             return None
         statuses = dict(map(self._status, self._members()))
+        is_over = memory and self._is_over(memory, statuses)
+        if self._proc_device() != self._proc:
+            return None  # its mounts have gone with it, and what we just read was the host's /proc
         self.saw_processes(sum(_total(status, [b"Threads:"]) for status in statuses.values()))
         # The kernel refuses the fork where it can. A look is not atomic, so it gets some slack.
         if processes and self._peak > processes + max(2, processes // 4):
             return "processes"
-        return "memory" if memory and self._is_over(memory, statuses) else None
+        return "memory" if is_over else None
 
     def _status(self, member: str) -> tuple[str, list[bytes]]:
         """A process whose first thread has ended shows its memory only under the others."""

@@ -242,7 +242,7 @@ class _Cell(WiredCell):
     def await_init(self) -> None:
         self._init, self.root = self.expect("ready")
         if self.meter:
-            self.meter.root, self.meter.scratch = self.root, ("/dev/shm", *self._private)
+            self.meter.begin(self.root, ("/dev/shm", *self._private))
 
     def open_terminal(self) -> tuple[int, int]:
         """From the command's own /dev/pts, so that its terminal has a name there."""

@@ -218,7 +218,7 @@ class _Meter(Meter):
     _before: frozenset[str] = frozenset()
 
     def begin(self, root: int, scratch: tuple[str, ...]) -> None:
-        self.root, self.scratch = root, scratch
+        super().begin(root, scratch)
         self._before = frozenset(map(self._identity, self._members()))
 
     def _members(self) -> list[str]:
