@@ -22,6 +22,12 @@ def need(*programs):
             pytest.skip(f"needs the program {program}")
 
 
+def need_a_checkout_outside_tmp():
+    """Commands can write to /tmp, so ringfence uses no program from there, and batches hide it."""
+    if os.path.realpath(__file__).startswith("/tmp/"):
+        pytest.skip("needs a checkout that is not under /tmp")
+
+
 def git(folder, *args):
     """Run git outside any sandbox, and return its output."""
     need("git")

@@ -16,7 +16,14 @@ from tests.session.batch.support import (
     read_results,
     write_tasks,
 )
-from tests.support import descendants, eventually, need, python, ringfence
+from tests.support import (
+    descendants,
+    eventually,
+    need,
+    need_a_checkout_outside_tmp,
+    python,
+    ringfence,
+)
 
 pytestmark = pytest.mark.kernel
 
@@ -119,6 +126,7 @@ def test_denied_capabilities_reach_tasks(batch, outside, monkeypatch):
 
 
 def test_limits(batch):
+    need_a_checkout_outside_tmp()
     hungry = python("x = b'x' * (200 << 20); import time; time.sleep(0.3)")
     forks = ["sh", "-c", "for n in 1 2 3 4 5 6 7 8 9 10 11 12; do sleep 0.3 & done; wait"]
     _, found = batch(
@@ -170,6 +178,7 @@ def test_tasks_see_none_of_our_files_and_write_nothing(batch, outside, home, in_
 
 @pytest.mark.parametrize("backend", ["namespaces", "bubblewrap"])
 def test_tasks_meet_neither_at_once_nor_in_turn(outside, results, backend):
+    need_a_checkout_outside_tmp()
     if backend == "bubblewrap":
         need("bwrap")
     claim = python(f"""

@@ -14,7 +14,14 @@ import subprocess
 import pytest
 
 from tests.hosts.pi_driver import FLAGS, NODE, PACKAGES, ROOT, Model, Pi, environment
-from tests.support import descendants, eventually, is_held, need, ringfence
+from tests.support import (
+    descendants,
+    eventually,
+    is_held,
+    need,
+    need_a_checkout_outside_tmp,
+    ringfence,
+)
 
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="  # noqa: E501
 
@@ -239,6 +246,7 @@ def test_project_settings_wait_for_trust(start, workspace, outside, home):
 def test_an_engine_that_commands_could_plant_is_never_started(
     start, workspace, home, outside, in_tmp, scratch
 ):
+    need_a_checkout_outside_tmp()
     shutil.copytree(ROOT / "extensions/sandbox", home / ".pi/agent/extensions/sandbox")
     settle(home / ".pi/agent", allowWrite=["~/granted"])
     folders = [workspace / ".venv/bin", in_tmp, home / "granted/bin", workspace]

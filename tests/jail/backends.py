@@ -8,7 +8,7 @@ import pytest
 
 from ringfence import Sandbox, Session
 from ringfence.jail import guarantees
-from tests.support import need
+from tests.support import need, need_a_checkout_outside_tmp
 
 TOOLS = Path(__file__).parents[2] / ".tools"
 PROGRAMS = {"bubblewrap": ["bwrap"], "srt": ["srt", "node", "bwrap", "socat", "rg"]}
@@ -22,6 +22,8 @@ def find_programs(name, monkeypatch):
     folders = [TOOLS / "srt/bin", TOOLS / "node/bin", os.environ["PATH"]]
     monkeypatch.setenv("PATH", os.pathsep.join(map(str, folders)))
     need(*PROGRAMS.get(name, ()))
+    if name == "srt":
+        need_a_checkout_outside_tmp()
     if name == "landlock" and guarantees.landlock_version() < 2:
         pytest.skip("needs a kernel with Landlock")
 
