@@ -206,8 +206,8 @@ def test_shared_structure_leaves_a_block_and_reaches_the_host_unexpanded():
 
 def test_compiled_code_counts_as_memory():
     make = "(eval '(let ((x 1)) (fn () x)))"
-    source = "(sandbox {:memory 400000 :timeout 100} (length (map (fn (_) MAKE) (range 200))))"
-    assert Interpreter().eval_str(source.replace("MAKE", make)) == 200  # they share their code
+    source = "(sandbox {:memory 1000000 :timeout 100} (length (map (fn (_) MAKE) (range 1500))))"
+    assert Interpreter().eval_str(source.replace("MAKE", make)) == 1500  # they share their code
     fresh = make.replace("'(let ((x 1))", "`(let ((x ,_))")
     with pytest.raises(LimitExceeded, match="memory"):
         Interpreter().eval_str(source.replace("MAKE", fresh))
