@@ -8,7 +8,7 @@ import errno
 from ringfence.files.atomic import CHUNK
 from ringfence.files.edits import apply_edits, checked_edits
 from ringfence.files.errors import EditError, file_error
-from ringfence.files.guarded import MAX_READ, read_bounded
+from ringfence.files.regular import MAX_READ, read_bounded
 from ringfence.policy.errors import UsageError
 from ringfence.policy.text import visible
 from ringfence.policy.value import Value
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from typing import BinaryIO
 
-    from ringfence.files.guarded import GuardedFiles, Path
+    from ringfence.files.checked import Path
+    from ringfence.files.guarded import GuardedFiles
 
 MAX_TEXT = 16 << 20
 _MAX_SKIPPED = 1 << 30

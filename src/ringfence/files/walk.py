@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # O_PATH needs no right to list the folder. macOS lacks it.
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+LISTING = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _MAX_PATH = 4096
 _MAX_LINKS = 40
 _MAX_STEPS = 20_000

@@ -11,12 +11,11 @@ from contextlib import contextmanager, suppress
 from ringfence.files import atomic
 from ringfence.files.errors import os_error
 from ringfence.files.guarded import GuardedFiles
-from ringfence.files.walk import Spot, look
+from ringfence.files.walk import LISTING, Spot, look
 from ringfence.policy.paths import MODE, READ, WRITE, PathRules, Rule
 from ringfence.session.drafts.patch import FILE, FOLDER, LINK, SPECIAL, Node
 
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}
-_LISTING = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class Tree(GuardedFiles):
@@ -44,7 +43,7 @@ class Tree(GuardedFiles):
     def folder(self, path: str) -> Iterator[int]:
         def act(spot: Spot) -> int:
             spot.existing()
-            return os.open(spot.name, _LISTING, dir_fd=spot.folder)
+            return os.open(spot.name, LISTING, dir_fd=spot.folder)
 
         fd = self._at(path, READ, act)
         try:
@@ -109,14 +108,14 @@ class Tree(GuardedFiles):
 def erase(folder: str) -> None:
     """Remove a folder of ours, however deep a command made it and whatever modes it set."""
     try:
-        top = os.open(folder, _LISTING)
+        top = os.open(folder, LISTING)
     except FileNotFoundError:
         return
     try:
         pending = _flatten(top, top)
         while pending:
             name = pending.pop()
-            inner = os.open(name, _LISTING, dir_fd=top)
+            inner = os.open(name, LISTING, dir_fd=top)
             try:
                 pending += _flatten(inner, top)
             finally:
