@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import functools
 import inspect
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ringfence.session.session import Session
+from ringfence.session.tools import Tools
 
 if TYPE_CHECKING:
     from ringfence.policy.sandbox import Sandbox
@@ -21,8 +23,8 @@ if TYPE_CHECKING:
     from ringfence.session.python.hosttools import Tool
     from ringfence.session.python.interpreter import PythonGuest
     from ringfence.session.result import Result
-    from ringfence.session.tools import Tools
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -154,46 +156,34 @@ class AsyncPythonGuest:
         await self.close()
 
 
+def _awaitable(
+    tool: Callable[Concatenate[Tools, P], T],
+) -> Callable[Concatenate[AsyncTools, P], Coroutine[Any, Any, T]]:
+    """`tool` as a coroutine with the same signature. A command ends when its task is cancelled."""
+    is_command = "cancel" in inspect.signature(tool).parameters
+
+    @functools.wraps(tool)
+    async def call(self: AsyncTools, /, *args: Any, **options: Any) -> T:
+        flag = _Cancellation(options.get("cancel"))
+        if is_command:
+            options.update(cancel=flag, on_output=_on_the_loop(options.get("on_output"), flag))
+        method: Callable[..., T] = getattr(self._tools, tool.__name__)
+        return await self._do(lambda: method(*args, **options), flag)
+
+    return call
+
+
 class AsyncTools:
     """The methods of `Tools`, to await. `on_output` and the approver may be async too."""
 
     _tools: Tools
 
-    async def run(
-        self,
-        argv: Iterable[StrPath],
-        *,
-        cwd: StrPath | None = None,
-        env: Mapping[str, str] | None = None,
-        input: str | bytes | None = None,
-        timeout: float | None = None,
-        escalate: bool = False,
-        trace: bool = False,
-        on_output: OnOutput | None = None,
-        cancel: Flag | None = None,
-    ) -> Result:
-        return await self._command(
-            self._tools.run, argv, on_output, cancel,
-            cwd=cwd, env=env, input=input, timeout=timeout, escalate=escalate, trace=trace,
-        )  # fmt: skip
-
-    async def bash(
-        self,
-        command: str,
-        *,
-        cwd: StrPath | None = None,
-        env: Mapping[str, str] | None = None,
-        input: str | bytes | None = None,
-        timeout: float | None = None,
-        escalate: bool = False,
-        trace: bool = False,
-        on_output: OnOutput | None = None,
-        cancel: Flag | None = None,
-    ) -> Result:
-        return await self._command(
-            self._tools.bash, command, on_output, cancel,
-            cwd=cwd, env=env, input=input, timeout=timeout, escalate=escalate, trace=trace,
-        )  # fmt: skip
+    run = _awaitable(Tools.run)
+    bash = _awaitable(Tools.bash)
+    read = _awaitable(Tools.read)
+    read_bytes = _awaitable(Tools.read_bytes)
+    write = _awaitable(Tools.write)
+    edit = _awaitable(Tools.edit)
 
     async def start(
         self,
@@ -224,45 +214,6 @@ class AsyncTools:
                 await in_thread(lambda: started[0].stop(0))
             raise
         return AsyncBackground(started[0])
-
-    async def read(self, path: StrPath, *, offset: int = 1, limit: int | None = None) -> str:
-        return await self._do(lambda: self._tools.read(path, offset=offset, limit=limit))
-
-    async def read_bytes(self, path: StrPath, *, limit: int = 64 << 20) -> bytes:
-        return await self._do(lambda: self._tools.read_bytes(path, limit=limit))
-
-    async def write(self, path: StrPath, text: str | bytes, *, escalate: bool = False) -> None:
-        await self._do(lambda: self._tools.write(path, text, escalate=escalate))
-
-    async def edit(
-        self,
-        path: StrPath,
-        old: str | None = None,
-        new: str | None = None,
-        *,
-        edits: Iterable[tuple[str, str]] = (),
-        replace_all: bool = False,
-        escalate: bool = False,
-    ) -> int:
-        return await self._do(
-            lambda: self._tools.edit(
-                path, old, new, edits=edits, replace_all=replace_all, escalate=escalate
-            )
-        )
-
-    async def _command(
-        self,
-        tool: Callable[..., Result],
-        command: object,
-        on_output: OnOutput | None,
-        cancel: Flag | None,
-        **options: Any,
-    ) -> Result:
-        flag = _Cancellation(cancel)
-        callback = _on_the_loop(on_output, flag)
-        return await self._do(
-            lambda: tool(command, on_output=callback, cancel=flag, **options), flag
-        )
 
     async def _do(self, work: Callable[[], T], flag: _Cancellation | None = None) -> T:
         consent, cancel = self._tools._engine.consent, flag or _Cancellation()

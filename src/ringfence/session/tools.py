@@ -84,11 +84,9 @@ class Tools:
         on_output: OnOutput | None = None,
     ) -> Background:
         """Start a shell line or a program, and return at once. Later commands can reach it."""
-        from ringfence.session.background import Background
-
         plain = from_line(command) if isinstance(command, str) else from_argv(command)
         checked = with_options(plain, cwd, env, timeout, escalate=escalate, trace=trace)
-        return Background(self._engine, self._placed(checked), input, on_output)
+        return self._start(checked, input, on_output)
 
     def read(self, path: StrPath, *, offset: int = 1, limit: int | None = None) -> str:
         """A file's text: at most `limit` lines, from line `offset` on."""
@@ -135,6 +133,13 @@ class Tools:
 
     def _call(self, tool: str, command: Command, streams: Streams) -> Result:
         return Call(self._engine, tool, self._placed(command), streams).complete()
+
+    def _start(
+        self, command: Command, input: str | bytes | None, on_output: OnOutput | None
+    ) -> Background:
+        from ringfence.session.background import Background
+
+        return Background(self._engine, self._placed(command), input, on_output)
 
     def _file(
         self, tool: str, path: StrPath, act: Callable[[GuardedFiles], T], escalate: bool = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -42,7 +42,8 @@ _HINTS = {
 class Draft(Tools):
     """What `Session.draft` returns. The real files change only in `apply` and `undo`.
 
-    A command in a draft never runs outside the sandbox, whatever the approval policy.
+    A command in a draft never runs outside the sandbox, whatever the approval policy. One from
+    `start` ends when the draft is applied or closed.
     """
 
     def __init__(self, engine: Engine, _also: Iterable[str] = ()) -> None:
@@ -183,24 +184,11 @@ class Draft(Tools):
 
     # The tools
 
-    def start(
-        self,
-        command: str | Iterable[StrPath],
-        *,
-        cwd: StrPath | None = None,
-        env: Mapping[str, str] | None = None,
-        input: str | bytes | None = None,
-        timeout: float | None = None,
-        escalate: bool = False,
-        trace: bool = False,
-        on_output: OnOutput | None = None,
+    def _start(
+        self, command: Command, input: str | bytes | None, on_output: OnOutput | None
     ) -> Background:
-        """As `Session.start`. The command ends when the draft is applied or closed."""
         with self._in_use():
-            background = super().start(
-                command, cwd=cwd, env=env, input=input, timeout=timeout,
-                escalate=escalate, trace=trace, on_output=on_output,
-            )  # fmt: skip
+            background = super()._start(command, input, on_output)
             with self._calls:
                 self._backgrounds = [b for b in self._backgrounds if b.running] + [background]
             return background
