@@ -1,8 +1,10 @@
 """A survey is reused exactly as long as the disk agrees with it."""
 
+import os
+
 import pytest
 
-from ringfence import Sandbox
+from ringfence import PermissionDenied, Sandbox
 from ringfence.files import probe
 from ringfence.files.survey import Surveyor
 from ringfence.files.workspace import find_workspace
@@ -49,3 +51,18 @@ def test_a_repository_in_the_temporary_folder_is_not_climbed_to(outside, monkeyp
     assert find_workspace().path == str(outside)
     monkeypatch.setenv("TMPDIR", str(outside))
     assert find_workspace().path == str(outside / "project")
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("name", [".cursor/mcp.json", ".vscode/mcp.json"])
+def test_an_editors_list_of_servers_is_protected(open_session, session, workspace, name):
+    path, line = workspace / name, f"mkdir -p $(dirname {name}); echo x | tee {name} {name}.other"
+    assert [denial.target for denial in session.bash(line).denials] == [str(path)]
+    assert os.listdir(path.parent) == ["mcp.json.other"]
+    path.write_text("mine")
+    session.bash(f"{line}; mv {path.parent} moved; {line}")
+    with pytest.raises(PermissionDenied):
+        session.write(name, "x")
+    assert path.read_text() == "mine"
+    open_session(allow_write=[name]).bash(line)
+    assert path.read_text() == "x\n"

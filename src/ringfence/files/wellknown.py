@@ -33,7 +33,9 @@ HIDDEN_IN_SYSTEM = (
 WITH_STAND_IN = (".npmrc", ".yarnrc.yml", ".cache/huggingface/token", ".huggingface/token")
 
 # Files through which an agent's host runs code, relative to the workspace. Git's are found apart.
-PROTECTED_IN_WORKSPACE = (".pi", ".pi/settings.json", ".mcp.json")
+PROTECTED_IN_WORKSPACE = (
+    ".pi", ".pi/settings.json", ".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json",
+)  # fmt: skip
 PROTECTED_PATTERN = (".claude", "settings*.json")
 
 # What programs need in order to start, which stays readable when everything else is hidden.
