@@ -126,6 +126,25 @@ def test_a_damaged_draft_does_not_hide_the_others(workspace, session):
     assert "damaged" in kept.listing(None)[1][0]
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"workspace": "/', '"workspace": "/other/'),
+        ('"path": "/', '"path": "'),
+        ('"size": 0', '"size": "0"'),
+        ('"source": 0', '"source": -1'),
+        ('"before": null', '"before": 0'),
+        ('"made": ', '"made": 1e999, "_": '),
+        ('"made": ', '"made": 99999999999999999'),
+    ],
+)
+def test_a_record_with_an_impossible_value_is_named_as_damaged(session, old, new):
+    path = Path(keep(session, "touch a").folder, "patch.json")
+    path.write_text(path.read_text().replace(old, new))
+    records, (fault,) = kept.listing(None)
+    assert records == [] and "patch.json is damaged" in fault
+
+
 def test_changes_elsewhere_are_no_conflict(either_layer, project, session):
     (project / "README").write_text("just before\n")
     with session.draft() as draft:

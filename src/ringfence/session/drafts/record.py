@@ -19,15 +19,17 @@ from ringfence.files.atomic import CHUNK
 from ringfence.files.errors import file_error
 from ringfence.files.state import make_state_folder
 from ringfence.policy.errors import UsageError
+from ringfence.policy.paths import is_within
 from ringfence.policy.text import visible
 from ringfence.session.drafts import drafts_folder
-from ringfence.session.drafts.patch import FILE, Entry, Node, Patch
+from ringfence.session.drafts.patch import FILE, FOLDER, LINK, SPECIAL, Entry, Node, Patch
 from ringfence.session.drafts.tree import erase
 from ringfence.settings.storing import replace_file
 
 VERSION = 1
 _MOST_APPLIED = 20
 _ID_SIZE = 4
+_LARGEST = 1 << 63
 
 
 class Record(Patch):
@@ -43,12 +45,18 @@ class Record(Patch):
             self.made, self.opened = int(data["made"]), int(data["opened"])
             self.command = str(data["command"])
             workspace, git_folders = str(data["workspace"]), [*map(str, data["git_folders"])]
-            super().__init__(workspace, git_folders, entries, data["notices"], self._read)
-        except (KeyError, TypeError, ValueError):
+            notices = [*map(str, data["notices"])]
+            super().__init__(workspace, git_folders, entries, notices, self._read)
+            for each in entries:
+                _require(any(is_within(each.path, top) for top in (workspace, *git_folders)))
+            _require(all(map(_is_path, (workspace, *git_folders))) and 0 <= self.made < _LARGEST)
+        except (KeyError, TypeError, ValueError, OverflowError):
             raise damaged(f"{self.folder}/patch.json") from None
 
     def _read(self, node: Node) -> Iterator[bytes]:
         with open(f"{self.folder}/content", "rb") as file:
+            if int(node.source) + node.size > os.fstat(file.fileno()).st_size:
+                raise damaged(file.name)
             file.seek(int(node.source))
             for done in range(0, node.size, CHUNK):
                 wanted = min(CHUNK, node.size - done)
@@ -61,7 +69,7 @@ class Record(Patch):
         data = read_json(f"{self.folder}/applied.json") or {"paths": (), "time": 0}
         try:
             return frozenset(data["paths"]), int(data["time"])
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError, OverflowError):
             raise damaged(f"{self.folder}/applied.json") from None
 
     def set_applied(self, paths: frozenset[str]) -> None:
@@ -81,8 +89,27 @@ class Record(Patch):
 
 
 def _entry(data: Mapping[str, Any]) -> Entry:
-    before, after = (data[side] and Node(**data[side]) for side in ("before", "after"))
-    return Entry(str(data["path"]), before, after, data["stale"], data["forbidden"])
+    before, after = (None if data[s] is None else _node(data[s]) for s in ("before", "after"))
+    _require(_is_path(data["path"]))
+    return Entry(data["path"], before, after, bool(data["stale"]), str(data["forbidden"]))
+
+
+def _node(data: Mapping[str, Any]) -> Node:
+    node = Node(**data)
+    counts = (node.mode, node.size, node.uid, node.gid, node.source)
+    _require(all(type(each) is int and 0 <= each < _LARGEST for each in counts))
+    _require(node.kind in (FILE, FOLDER, LINK, SPECIAL) and type(node.mtime) is int)
+    _require(b"\0" not in os.fsencode(node.link))
+    return node
+
+
+def _is_path(path: str) -> bool:
+    return b"\0" not in os.fsencode(path) and path.startswith("/")
+
+
+def _require(is_sound: bool) -> None:
+    if not is_sound:
+        raise ValueError("not what we write")
 
 
 def store(patch: Patch, entries: Sequence[Entry], opened: int, command: str) -> Record:
