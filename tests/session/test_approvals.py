@@ -412,3 +412,18 @@ def test_an_unsandboxed_run_is_logged_before_it_starts(opened, home):
     session, _ = opened("on-request", Answer.UNSANDBOXED)
     result = session.bash(f"cat {home}/.local/state/ringfence/audit/*", escalate=True)
     assert '"event":"unsandboxed"' in result.stdout
+
+
+def test_a_refusal_is_told_from_a_command_that_exits_with_125(opened):
+    session, _ = opened("unless-trusted", Answer.ALLOW)
+    results = [session.bash("exit 125") for _ in range(2)]
+    assert [(each.exit_code, each.refused) for each in results] == [(125, False), (125, True)]
+
+
+@pytest.mark.parametrize("answer", [Answer.ALLOW, Answer.ALLOW_FOR_SESSION, Answer.DENY])
+def test_a_new_file_in_the_home_folder_is_approved_alone(opened, home, answer):
+    session, approver = opened("on-failure", answer)
+    session.bash("touch ~/other 2>/dev/null; echo x > ~/.history")
+    assert [grant.value for grant in approver.requests[0].grants] == [str(home / ".history")]
+    made = {path.name: path.read_text() for path in home.iterdir() if path.name != ".local"}
+    assert made == ({} if answer is Answer.DENY else {".history": "x\n"})

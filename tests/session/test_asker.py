@@ -29,7 +29,7 @@ def test_an_offered_answer_is_returned(answer):
 
     for approver in (lambda request: answer, later):
         outcome = Asker(approver).ask(REQUEST)
-        assert (outcome.answer, outcome.answered) == (answer, True)
+        assert outcome.answer == answer
         assert outcome.allowed == (answer is not Answer.DENY) == (not outcome.reason)
 
 
@@ -48,7 +48,7 @@ def test_an_offered_answer_is_returned(answer):
 )
 def test_everything_else_refuses_with_a_reason(approver, reason):
     outcome = Asker(approver).ask(REQUEST)
-    assert (outcome.allowed, outcome.answered) == (False, False)
+    assert not outcome.allowed
     assert reason in outcome.reason
 
 
@@ -64,7 +64,7 @@ def test_a_late_answer_reaches_neither_its_own_question_nor_the_next():
 
     asker = Asker(approver)
     assert asker.ask(HASTY, record=recorded.append).reason == "no answer came within 0.05 s"
-    assert asker.ask(REQUEST, record=recorded.append).answered
+    assert asker.ask(REQUEST, record=recorded.append).reason == "approval was refused"
     assert [outcome.answer for outcome in recorded] == [Answer.DENY] * 2
 
 
@@ -105,7 +105,7 @@ def test_an_answer_for_the_session_covers_those_who_were_waiting():
     with ThreadPoolExecutor(4) as pool:
         outcomes = list(pool.map(call, range(4)))
     assert all(outcome.allowed for outcome in outcomes)
-    assert sum(outcome.asked for outcome in outcomes) == 1
+    assert [outcome.answer for outcome in outcomes].count(Answer.ALLOW_FOR_SESSION) == 1
 
 
 @pytest.mark.parametrize("how", ["cancel", "close"])

@@ -52,6 +52,7 @@ class Denial(Value):
     note: str = ""
     _grant: Grant | None = None
     _sensitive: bool = False
+    _new_file: bool = False  # a grant of `target` lifts it once that exists, as an empty file
 
     def as_dict(self) -> dict[str, object]:
         """The denial as JSON data, with its grant as both a `flag` and a `setting`."""
@@ -77,6 +78,18 @@ def with_grant(denial: Denial, grant: Grant) -> Denial:
 def grant_of(denial: Denial) -> Grant | None:
     """The grant that would lift `denial`, if any would."""
     return denial._grant
+
+
+def for_new_file(denial: Denial) -> Denial:
+    """`denial` for an absent file whose name has no suffix, so that a grant would make a folder."""
+    flag = Grant("allow_write", denial.target).flag
+    remedy = f"Create it with `touch {shell_word(denial.target)}`, then allow it with {flag}"
+    return denial.replace(remedy=remedy, _grant=None, _new_file=True)
+
+
+def new_file_of(denial: Denial) -> str | None:
+    """The file to create and then grant, if `denial` came from `for_new_file`."""
+    return denial.target if denial._new_file else None
 
 
 def is_sensitive(denial: Denial) -> bool:

@@ -146,6 +146,11 @@ class AsyncPythonGuest:
             lambda: guest.eval(code, inputs, timeout, or_repr=or_repr, cancel=flag), flag.set
         )
 
+    def provide(
+        self, inputs: Mapping[str, object] | None = None, *, tools: Mapping[str, Tool] | None = None
+    ) -> None:
+        self._guest.provide(inputs, tools=tools)
+
     async def close(self) -> None:
         await in_thread(self._guest.close)
 

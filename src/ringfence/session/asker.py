@@ -23,12 +23,10 @@ _GRACE = 0.5
 
 
 class Outcome(Value):
-    """`asked` says that the approver was called, and `answered` that `answer` is its own."""
+    """`reason` says why, if the answer is to refuse."""
 
     answer: Answer
     reason: str = ""
-    asked: bool = False
-    answered: bool = False
 
     @property
     def allowed(self) -> bool:
@@ -96,7 +94,7 @@ class Asker:
         finally:
             question.over.set()
             question.done.wait(_GRACE)  # no longer: one that hangs must not block all others
-        return _CANCELLED.replace(asked=True) if stopped() else question.outcome
+        return _CANCELLED if stopped() else question.outcome
 
 
 class _Question:
@@ -155,8 +153,8 @@ class _Question:
             offered = ", ".join(map(str, self._request.choices))
             return _refused(f"the approver answered {given}, which is not one of {offered}")
         reason = "approval was refused" if answer is Answer.DENY else ""
-        return Outcome(answer, reason, asked=True, answered=True)
+        return Outcome(answer, reason)
 
 
 def _refused(reason: str) -> Outcome:
-    return Outcome(Answer.DENY, visible(reason[:500]), asked=True)
+    return Outcome(Answer.DENY, visible(reason[:500]))

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import _thread
+import os
+
+from ringfence.files.probe import open_folder
+from ringfence.policy.denial import new_file_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -62,6 +66,9 @@ class Consent:
         cancel = cancel or getattr(self.this_thread, "cancel", None)
         cancelled = cancel.is_set if cancel else None
         outcome = asker.ask(request, covered=covered, cancelled=cancelled, record=record)
+        if outcome.answer in (Answer.ALLOW, Answer.ALLOW_FOR_SESSION):
+            for path in filter(None, map(new_file_of, request.denials)):
+                _create(path)
         subject = {"path" if request.kind == "write" else "command": request.subject}
         self._audit.record(
             "approval",
@@ -76,3 +83,16 @@ class Consent:
     def close(self) -> None:
         if self._asker:
             self._asker.close()
+
+
+def _create(path: str) -> None:
+    """Make an empty file, where its grant would make a folder. No symlink is followed."""
+    folder, name = os.path.split(path)
+    try:
+        parent = open_folder(folder)
+        try:
+            os.close(os.open(name, os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent))
+        finally:
+            os.close(parent)
+    except OSError:  # it is there by now, or else applying the grant fails and says why
+        pass

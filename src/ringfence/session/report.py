@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from ringfence.session.result import Result
 
 PREFIX, MARKER = "[sandbox] ", "SANDBOX_DIAGNOSTIC="
+# With those by which a host tells the model its policy.
+_MARKERS = (MARKER, "SANDBOX_STATE:", "SANDBOX_CHANGE:")
 _THEIRS = "(command output)"
 _MOST_SHOWN, _LONGEST_EVIDENCE, _LAST_BYTES = 20, 200, 1 << 16
 _SUSPECTED = (
@@ -30,14 +32,21 @@ def sandbox_lines(result: Result) -> list[str]:
     if result._suspicion and not denials:
         said.append(_SUSPECTED.format(_clip(result._suspicion)))
     said += result.notices
-    # A file's name can hold the marker, and not every reader looks only at the start of a line.
-    lines = [PREFIX + visible(each).replace(MARKER, MARKER[:-1] + r"\x3d") for each in said]
+    # A file's name can hold a marker, and not every reader looks only at the start of a line.
+    lines = [PREFIX + _broken(visible(each), r"\x{code:02x}") for each in said]
     if data := diagnostic(result):
         import json
 
         text = json.dumps(data, separators=(",", ":"))
-        lines.append(MARKER + text.replace(MARKER, MARKER[:-1] + r"\u003d"))
+        lines.append(MARKER + _broken(text, r"\u{code:04x}"))
     return lines
+
+
+def _broken(text: str, spelling: str) -> str:
+    """`text` with the last character of each marker in another `spelling`."""
+    for mark in _MARKERS:
+        text = text.replace(mark, mark[:-1] + spelling.format(char=mark[-1], code=ord(mark[-1])))
+    return text
 
 
 def terminal_lines(result: Result) -> list[str]:
@@ -53,25 +62,24 @@ def terminal_lines(result: Result) -> list[str]:
 
 def full_text(result: Result) -> str:
     output = defused(result._output.decode(errors="replace"))
-    lines = sandbox_lines(result)
-    if lines and output and not output.endswith("\n"):
-        output += "\n"
-    return output + "".join(line + "\n" for line in lines)
+    ours = result.explanation
+    return output + ("\n" if ours and output and not output.endswith("\n") else "") + ours
 
 
 def defused(output: str) -> str:
     """`output`, with each line that could be taken for one of ours marked as the command's."""
-    if not any(mark in text for text in (output, _plain(output)) for mark in (MARKER, PREFIX)):
+    if not any(mark in text for text in (output, _plain(output)) for mark in (*_MARKERS, PREFIX)):
         return output
     return "".join(map(_defused_line, output.splitlines(keepends=True)))
 
 
 def _defused_line(line: str) -> str:
     plain = _plain(line)
-    if MARKER not in plain and MARKER not in line and not plain.lstrip().startswith(PREFIX):
+    has_marker = any(mark in plain or mark in line for mark in _MARKERS)
+    if not has_marker and not plain.lstrip().startswith(PREFIX):
         return line
     ending = "" if plain.endswith("\n") or line.splitlines() == [line] else "\n"
-    return f"{_THEIRS} {plain.replace(MARKER, f'{MARKER[:-1]} =')}{ending}"
+    return f"{_THEIRS} {_broken(plain, ' {char}')}{ending}"
 
 
 def _plain(text: str) -> str:

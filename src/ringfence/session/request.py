@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import Enum
 
-from ringfence.policy.denial import Denial, Grant, grant_of, is_sensitive
+from ringfence.policy.denial import Denial, Grant, grant_of, is_sensitive, new_file_of
 from ringfence.policy.errors import RingfenceError
 from ringfence.policy.text import shell_word, visible
 from ringfence.policy.value import Value
@@ -195,7 +195,9 @@ def _about_command(
 
 
 def _grants(denials: Iterable[Denial]) -> tuple[Grant, ...]:
-    return tuple(dict.fromkeys(filter(None, map(grant_of, denials))))
+    """For a new file too, which `Consent` creates once that is approved."""
+    found = (Grant("allow_write", d.target) if new_file_of(d) else grant_of(d) for d in denials)
+    return tuple(dict.fromkeys(filter(None, found)))
 
 
 def _explain(denials: Sequence[Denial]) -> list[str]:
@@ -205,6 +207,8 @@ def _explain(denials: Sequence[Denial]) -> list[str]:
         lines.append(f"Blocked: {denial.operation} {denial.target}: {denial.rule}{note}")
         if denial.evidence == "inferred":
             lines.append(f"  {_INFERRED}")
+        if new_file_of(denial):
+            lines.append("  Allowing it creates the file, empty.")
         if is_sensitive(denial):
             lines.append("  WARNING: this path is protected or hidden.")
             lines.append("  Access to it can expose credentials, or run code outside the sandbox.")

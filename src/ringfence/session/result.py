@@ -50,6 +50,18 @@ class Result(Value):
 
         return full_text(self)
 
+    @property
+    def explanation(self) -> str:
+        """The sandbox's own lines, with which `text` ends. None of them is the command's."""
+        from ringfence.session.report import sandbox_lines
+
+        return "".join(line + "\n" for line in sandbox_lines(self))
+
+    @property
+    def refused(self) -> bool:
+        """Whether the command was never started, as against exiting with 125 itself."""
+        return self.exit_code == REFUSED and not self.duration
+
     def as_dict(self) -> dict[str, object]:
         """The result as JSON data. `diagnostic` is what the SANDBOX_DIAGNOSTIC line holds."""
         from ringfence.session.report import diagnostic

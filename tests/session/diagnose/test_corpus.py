@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from ringfence import Limits, Sandbox
+from ringfence import Limits, Sandbox, Session
+from ringfence.jail import landlock
 from tests.session.diagnose.remedies import assert_remedy_works, grants, with_printed_flags
 from tests.support import need, ringfence
 
@@ -269,3 +270,43 @@ def test_a_quiet_success_loads_no_parser(workspace):
     loaded = subprocess.check_output(["python", "-c", script], cwd=workspace, text=True).split()
     assert "ringfence.session.diagnose.signs" in loaded
     assert not {"ringfence.session.diagnose.infer", "ringfence.jail.trace"} & set(loaded)
+
+
+@pytest.mark.parametrize("trace", [False, True])
+@pytest.mark.parametrize("line", ["echo x > ~/.history", "cp README ~/.history", "touch ~/../n"])
+def test_a_new_file_with_no_suffix_never_takes_the_home_folder(run, workspace, home, line, trace):
+    path = home.parent / "n" if "touch" in line else home / ".history"
+    (denial,) = run(line, trace=trace).denials
+    assert (
+        denial.remedy == f"Create it with `touch {path}`, then allow it with --allow-write {path}"
+    )
+    assert denial.as_dict()["flag"] is None  # alone, it would make a folder
+    path.touch()
+    assert run(line, Sandbox(allow_write=[path])).exit_code == 0
+
+
+@pytest.mark.parametrize("hosts", [[], ["a.test"]], ids=["deny", "allowlist"])
+@pytest.mark.parametrize(
+    ("line", "grant"),
+    [
+        ("python -c \"import socket; socket.socket().bind(('127.0.0.1', {}))\"", "localhost:{}"),
+        ("python -c \"import socket; socket.create_server(('127.0.0.1', 0))\"", "localhost"),
+        ("node -e \"net.createServer().listen({}, '127.0.0.1').unref()\"", "localhost:{}"),
+    ],
+)
+def test_a_bind_that_landlock_refuses_is_named(workspace, hosts, line, grant):
+    need(line.split()[0])
+    if landlock.version() < landlock.HAS_TCP:
+        pytest.skip("needs Landlock 4")
+    with socket.create_server(("127.0.0.1", 0)) as finder:
+        line, grant = (each.format(finder.getsockname()[1]) for each in (line, grant))
+
+    def run(*entries):
+        sandbox = Sandbox(network="allowlist" if entries else "deny", allow_hosts=entries)
+        with Session(workspace, sandbox, "never", backend="landlock") as session:
+            return session.bash(line)
+
+    result = run(*hosts)
+    assert [(each.operation, each.target) for each in result.denials] == [("bind", grant)]
+    assert f"Allow it with --allow-host {grant}\n" in result.text
+    assert run(*hosts, grant).exit_code == 0

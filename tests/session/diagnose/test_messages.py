@@ -94,3 +94,23 @@ def test_noise_breaks_nothing(infer, outside):
         output, line = ("".join(generator.choices(pieces, k=12)) for _ in range(2))
         targets = infer(output, mounts=generator.random() < 0.5, line=line.replace("\0", ""))
         assert all("\0" not in each for each in targets)
+
+
+@pytest.mark.parametrize(
+    ("output", "targets"),
+    [
+        ("listen tcp 127.0.0.1:3000: socket: permission denied", ["localhost:3000"]),
+        ("Error: listen EACCES: permission denied 0.0.0.0", ["localhost"]),
+        ("  self.socket.bind(self.address)\nPermissionError: [Errno 13] Permission denied",
+         ["localhost"]),
+        ("  _socket.socket.__init__(self)\nOSError: [Errno 97] Address family not supported",
+         ["[::]"]),
+        ("listen unix /proc/a.sock: bind: permission denied", []),
+        ("  s.bind(x)\nPermissionError: [Errno 13] Permission denied: '/proc/a'", []),
+        ("PermissionError: [Errno 13] Permission denied", []),
+        ("we listen when permission denied is said", []),
+    ],
+)  # fmt: skip
+def test_a_refused_socket_counts_only_where_localhost_is_the_hosts(infer, output, targets):
+    assert infer(output, mounts=False) == targets
+    assert infer(output) == []

@@ -8,11 +8,12 @@ import stat
 from ringfence.jail.backend import Job
 from ringfence.jail.hostsockets import is_wide_open
 from ringfence.policy.caps import Caps
-from ringfence.policy.denial import Denial, Grant, with_grant
-from ringfence.policy.hosts import canonical_host, host_denial, is_loopback
+from ringfence.policy.denial import Denial, Grant, grant_of, with_grant
+from ringfence.policy.hosts import canonical_host, host_denial, is_loopback, join_entry
 
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
 _LISTENING = b"0A"
+_FIRST_OPEN_PORT = 1024  # those below are root's, with or without a sandbox
 
 
 def restricts_files(job: Job) -> bool:
@@ -29,6 +30,28 @@ def address_denial(job: Job, host: str, port: int) -> Denial | None:
         return None  # output that only looks like an address, such as a version
     # The rest of the loopback range stands in for names, and there the gate sees for itself.
     return None if is_loopback(host) else host_denial(job.sandbox, host, port)
+
+
+def localhost_denial(job: Job, operation: str, port: int | None) -> Denial | None:
+    """Why a command with no network of its own cannot use `port` of localhost, or any port."""
+    if operation == "bind" and port and port < _FIRST_OPEN_PORT and os.geteuid() != 0:
+        return None
+    denial = host_denial(job.sandbox, "localhost", port or 0)
+    if denial is None:
+        return None
+    target = join_entry("localhost", port)
+    denial = denial.replace(operation=operation, target=target)
+    if not grant_of(denial):
+        return denial
+    note = "" if port else "the grant also opens every service on your own localhost"
+    rule = "with this back end localhost is the host's, and is not allowed"
+    return with_grant(denial.replace(rule=rule, note=note), Grant("allow_hosts", target))
+
+
+def ipv6_denial(operation: str) -> Denial:
+    rule = "this back end gives commands no IPv6"
+    remedy = "Have it use 127.0.0.1, and add --allow-host localhost"
+    return Denial("network", operation, "[::]", rule, remedy)
 
 
 def listens(process: int | str, port: int) -> bool:

@@ -31,6 +31,8 @@ _NEEDS_ENTRY = re.compile(
 _MAKES_FOLDER = re.compile(r"mkdir|makedirs|\bdir\b|director(?:y|ies)|folder", re.IGNORECASE)
 _READS = re.compile(r"\bread|cannot (?:access|stat)|\bexec|^(?:cat|ls|grep|find|head|tail):")
 _FORKS = re.compile(r"fork|spawn|thread|clone|BlockingIOError", re.IGNORECASE)
+_SERVES = re.compile(r"\b(?:bind|listen)|_bind\b|socketserver|create_server", re.IGNORECASE)
+_MAKES_SOCKET = re.compile(r"\bsocket(?:\.__init__|:|\(\))")
 _SEARCH_HIT = re.compile(r"[^\s:]+:\d+:")
 _DATABASE = re.compile(r"\.(?:db|sqlite3?)$")
 
@@ -58,7 +60,8 @@ class Inference:
         self._checks: dict[str, tuple[Callable[[_Line], list[Denial]], ...]] = {
             signs.READ_ONLY: (self._write,),
             signs.BUSY: (self._write,),
-            signs.DENIED: (self._socket, self._hidden, self._forbidden),
+            signs.DENIED: (self._socket, self._hidden, self._forbidden, self._localhost),
+            signs.NO_IPV6: (self._localhost,),
             signs.ABSENT: (self._hidden, self._folder_not_made),
             signs.EXISTS: (self._in_the_way,),
             signs.DATABASE: (self._database,),
@@ -170,6 +173,26 @@ class Inference:
         if _READS.search(line.wording):
             return []
         return [each for each in self._write(line) if _mode_allows_writing(each.target)]
+
+    def _localhost(self, line: _Line) -> list[Denial]:
+        """Without a network of its own, a command is refused the very socket, or its port."""
+        if self._has_mounts or network_mode(self._job.sandbox) == "allow-all":
+            return []
+        text = line.text
+        if text.startswith(("PermissionError: ", "OSError: ")):  # only the traceback says more
+            text = "\n".join([text, *line.around, " ".join(self._words)])
+        serves = _SERVES.search(text)
+        names_file = "/" in "".join(messages.quoted(line.text)) or "unix" in text.lower()
+        if names_file or not (line.is_reported and (serves or _MAKES_SOCKET.search(text))):
+            return []
+        operation = "bind" if serves else "connect"
+        if line.sign == signs.NO_IPV6:
+            return [connections.ipv6_denial(operation)]
+        host, port = next(iter(messages.addresses_in(text)), ("localhost", None))
+        if not (serves or is_loopback(host)):
+            return self._address(line)
+        denial = connections.localhost_denial(self._job, operation, port)
+        return [denial] if denial else []
 
     def _hidden(self, line: _Line) -> list[Denial]:
         if not line.is_reported:

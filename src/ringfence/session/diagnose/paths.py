@@ -2,7 +2,8 @@
 
 A grant makes one path writable, and creates it first if it is absent: as a file if its name has a
 suffix, else as a folder. That is not enough for a program that must make the entry itself, or that
-removes or renames it. Those need the folder.
+removes or renames it. Those need the folder. So does a new file with no suffix, but where that is
+the home folder or one above it, the advice is to create the file first.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from collections.abc import Sequence
 
 from ringfence.files.state import home_folder
 from ringfence.jail.backend import Job
-from ringfence.policy.denial import Denial, Grant, grant_of, with_grant
+from ringfence.policy.denial import Denial, Grant, for_new_file, grant_of, with_grant
 from ringfence.policy.paths import MODE, READ, WRITE, ancestors, is_within, parent_of
 
 # What a program does to a path: write to a file (creating it if need be), make sure of a folder,
@@ -74,7 +75,9 @@ def write_denials(job: Job, path: str, action: str) -> list[Denial]:
         action = ENTRY
     if not os.path.lexists(path) and _RANDOM.search(name):
         action = ENTRY
-    if not os.path.lexists(path) and action != FOLDER and not os.path.splitext(name)[1]:
+    if not os.path.lexists(path) and action == FILE and not os.path.splitext(name)[1]:
+        if _holds_home(folder) and not {"*", "?"} & set(path):
+            return [for_new_file(d) if grant_of(d) else d for d in _granting(job, path, path)]
         action = ENTRY
     if action != ENTRY:
         is_folder = action == FOLDER or os.path.isdir(path)
@@ -127,10 +130,14 @@ def _granting(job: Job, path: str, grant: str) -> list[Denial]:
     if denial and grant_of(denial):
         if not is_writable_outside(path):
             return [denial.replace(remedy=_NOT_YOURS, _grant=None)]
-        if is_within(os.path.realpath(home_folder()), path):
+        if _holds_home(path):
             note = "adding or replacing an entry needs its folder, and this one is very wide"
             return [denial.replace(note=note)]
     return [denial] if denial else []
+
+
+def _holds_home(folder: str) -> bool:
+    return is_within(os.path.realpath(home_folder()), folder)
 
 
 def _refusal(job: Job, operation: str, path: str, grant: str) -> Denial | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 READ_ONLY, BUSY, DENIED, ABSENT, DATABASE = "read-only", "busy", "denied", "absent", "database"
-REFUSED, UNREACHABLE = "refused", "unreachable"
+REFUSED, UNREACHABLE, NO_IPV6 = "refused", "unreachable", "no-ipv6"
 EXISTS, LOOKUP, FORK, CLASH, LOGIN = "exists", "lookup", "fork", "clash", "login"
 
 # How programs say that they found no credentials, and where in the home folder those are kept.
@@ -29,6 +29,7 @@ _AFTER_A_FAILURE = {
     LOOKUP: (b"could not resolve host", b"in name resolution", b"getaddrinfo e", b"not known"),
     FORK: (b"temporarily unavailable", b"eagain", b"cannot fork", b"start new thread"),
     CLASH: (b"already in use", b"eaddrinuse"),
+    NO_IPV6: (b"address family not supported",),
     LOGIN: tuple(LOGINS),
 }
 
