@@ -101,6 +101,7 @@ def test_a_redirected_file_gives_no_handle_on_the_file(workspace):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_signals_end_the_whole_tree(workspace, number):
+    need("flock", "setsid")
     line = "setsid flock lock sh -c 'echo up; sleep 60' & wait"
     with Terminal() as terminal:
         process = terminal.start(["ringfence", "run", "-c", line])

@@ -85,6 +85,8 @@ def test_output_is_streamed(session, workspace):
 
 
 def test_a_stalled_reader_does_not_stall_the_timeout(session, workspace):
+    need("flock", "setsid")
+
     def stall(*_):
         eventually(lambda: not is_held(workspace / "lock"))
 
@@ -92,12 +94,14 @@ def test_a_stalled_reader_does_not_stall_the_timeout(session, workspace):
 
 
 def test_a_grandchild_that_holds_the_output_does_not_hang_the_call(session, workspace):
+    need("flock", "setsid")
     line = "mkfifo up; setsid flock lock sh -c 'echo > up; sleep 600' & read < up"
     ok(session.bash(line))
     assert not is_held(workspace / "lock")
 
 
 def test_cancelling_and_interrupting(session, workspace):
+    need("flock", "setsid")
     cancel = threading.Event()
     assert session.bash(HOLD, cancel=cancel, on_output=lambda *_: cancel.set()).cancelled
     assert not is_held(workspace / "lock")
@@ -126,6 +130,7 @@ def test_a_command_outlives_the_thread_that_started_it(session):
 
 
 def test_stop_escalates_and_close_ends_everything(session, workspace):
+    need("flock", "setsid")
     stubborn = session.start("trap '' TERM; echo up; sleep 60")
     eventually(stubborn.read)
     assert stubborn.stop(grace=0.1).exit_code == 137
@@ -139,6 +144,7 @@ def test_stop_escalates_and_close_ends_everything(session, workspace):
 
 @pytest.mark.parametrize("victim", [0, 1], ids=["helper", "launcher"])
 def test_a_dead_helper_takes_its_commands_and_is_replaced(session, workspace, victim):
+    need("flock", "setsid")
     before = descendants()
     server = session.start(HOLD)
     eventually(server.read)
@@ -150,6 +156,7 @@ def test_a_dead_helper_takes_its_commands_and_is_replaced(session, workspace, vi
 
 @pytest.mark.parametrize("ending", ["killed", "exits"])
 def test_the_hosts_end_leaves_nothing(workspace, ending):
+    need("flock", "setsid")
     host = python(f"""
         import os, sys, time
         from ringfence import Session
@@ -212,6 +219,8 @@ def test_override_and_changed_settings_apply_to_the_next_call(workspace, home):
 
 
 def test_async_session(workspace):
+    need("flock", "setsid")
+
     async def main():
         async with AsyncSession(workspace) as session:
             line = "touch {0}.here; until [ $(ls *.here | wc -l) = 12 ]; do sleep 0.01; done"
@@ -282,7 +291,7 @@ def test_running_out_of_descriptors_is_a_clear_error_and_passes(workspace):
 
 
 def test_a_full_disk_gives_the_commands_own_error(workspace, home):
-    need("unshare")
+    need("unshare", "mount")
     line = """mount -t tmpfs -o size=64k none ~ && mkdir ~/work && cd ~/work
         cat /dev/zero > full 2> /dev/null; ringfence run -c 'echo ran; echo x > new'"""
     done = subprocess.run(["unshare", "-Urm", "sh", "-c", line], capture_output=True, text=True)
