@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
 from ringfence.policy.errors import RingfenceError, UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
 
 REFUSED = 125
 
@@ -62,7 +67,7 @@ def _dispatch(argv: list[str]) -> int:
 
         interpreter.start_early(namespaces.HELPER)
     if name in COMMANDS:
-        status: int = __import__(f"ringfence.cli.{name}", fromlist=["main"]).main(argv[1:])
+        status: int = _load(f"ringfence.cli.{name}").main(argv[1:])
         return status
     if name in ("-V", "--version"):
         from ringfence import __version__
@@ -79,6 +84,16 @@ def _dispatch(argv: list[str]) -> int:
         hint = did_you_mean(name, COMMANDS) or " To run a program, use: ringfence run -- PROGRAM"
         raise UsageError(f"unknown command {visible(name[:100])}.{hint}")
     return 0
+
+
+def _load(module: str) -> ModuleType:
+    """Imports make no garbage, and looking for it among them takes a twentieth of our time."""
+    gc.disable()
+    try:
+        return __import__(module, fromlist=["main"])
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _usage() -> str:

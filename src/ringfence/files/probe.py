@@ -36,6 +36,7 @@ class Probe:
 
     def __init__(self) -> None:
         self._kinds: dict[str, str] = {}
+        self._folders: dict[str, Resolved] = {}
         self._absent: dict[str, list[str]] = {}  # by folder, for each one that we looked into
         self._settled: dict[str, int] = {}
         self._signatures: dict[str, tuple[int, ...]] = {}
@@ -90,8 +91,14 @@ class Probe:
 
     def resolve(self, path: str) -> Resolved:
         """Follow the absolute `path` as the kernel would. What is absent is taken as written."""
-        real, pending = "/", path.split("/")[::-1]
-        links: list[str] = []
+        folder, _, name = path.rpartition("/")
+        if folder not in self._folders:
+            self._folders[folder] = self._follow(folder, "/", [])
+        start = self._folders[folder]
+        return self._follow(name, start.path, [*start.links])
+
+    def _follow(self, path: str, real: str, links: list[str]) -> Resolved:
+        pending = path.split("/")[::-1]
         while pending:
             name = pending.pop()
             if name == "..":

@@ -16,7 +16,17 @@ from ringfence.files.state import make_state_folder, state_folder
 from ringfence.files.workspace import Workspace
 from ringfence.policy.caps import Caps
 from ringfence.policy.errors import SandboxUnavailable
-from ringfence.policy.paths import HIDDEN, MODE, READ, USER, WRITE, PathRules, Rule, ancestors
+from ringfence.policy.paths import (
+    HIDDEN,
+    MODE,
+    READ,
+    USER,
+    WRITE,
+    PathRules,
+    Rule,
+    ancestors,
+    parent_of,
+)
 from ringfence.policy.sandbox import Sandbox, path_parts
 from ringfence.policy.text import visible
 
@@ -46,11 +56,11 @@ class Survey:
         paths = [*(rule.path for rule in self.command_rules), *book.guard_links, *book.open_links]
         if not self.command_rules.can_read("/"):
             paths += [f"/{name}" for name in probe.names("/") or () if not is_link_name(name)]
-        self.kinds = {
-            each: probe.kind(each)
-            for path in (workspace.path, "/sys", *paths)
-            for each in (path, *ancestors(path))
-        }
+        self.kinds: dict[str, str] = {}  # of those paths, and of every folder above them
+        for path in (workspace.path, "/sys", *paths):
+            while path not in self.kinds:
+                self.kinds[path] = probe.kind(path)
+                path = parent_of(path)
         self.stand_ins = self._stand_ins()
         self.missing = self._missing(book)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
+import _ctypes
 import os
+import sys
 
 NEW_MOUNTS, NEW_IPC, NEW_USERS = 0x00020000, 0x08000000, 0x10000000
 NEW_PIDS, NEW_NETWORK = 0x20000000, 0x40000000
@@ -12,15 +13,38 @@ SET_PDEATHSIG, SET_DUMPABLE, CAPBSET_DROP, SET_SUBREAPER, SET_NO_NEW_PRIVS = 1, 
 
 _MEMFD_CREATE = {"x86_64": 319, "aarch64": 279}
 
-_libc = ctypes.CDLL(None, use_errno=True)
+
+# What `ctypes` would give us, declared on its C half: the package takes a tenth of our start-up.
+class _Word(_ctypes._SimpleCData):  # type: ignore[type-arg]
+    """A whole register: a number, the address of some bytes, or None for zero."""
+
+    _type_ = "P"
+
+
+class _Text(_ctypes._SimpleCData):  # type: ignore[type-arg]
+    _type_ = "z"
+
+
+class _Function(_ctypes.CFuncPtr):
+    """A function of the C library. It ignores the arguments that it does not take."""
+
+    _flags_ = _ctypes.FUNCFLAG_CDECL | _ctypes.FUNCFLAG_USE_ERRNO
+    _argtypes_ = (_Word,) * 7
+
+
+class _Library:
+    _handle = _ctypes.dlopen(None)  # type: ignore[arg-type]
+
+
+_USED = ("syscall", "unshare", "setns", "prctl", "ioctl", "capset") * (sys.platform == "linux")
+_libc = {name: _Function((name, _Library)) for name in _USED}  # type: ignore[arg-type]
+_UNUSED = (0,) * 7
 
 
 def _call(step: str, function: str, *args: int | bytes | None) -> int:
-    # Each number is widened by hand: ctypes would pass an int, and leave half the register unset.
-    widened = [ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args]
-    result: int = getattr(_libc, function)(*widened)
+    result: int = _libc[function](*args, *_UNUSED[len(args) :])
     if result < 0:
-        code = ctypes.get_errno()
+        code = _ctypes.get_errno()
         raise OSError(code, f"{step}: {os.strerror(code)}")
     return result
 
@@ -36,7 +60,7 @@ def pack(*fields: tuple[int, int]) -> bytes:
 
 def address_of(data: bytes) -> int:
     """Where `data` lies, for a structure that points to it. The caller keeps it alive."""
-    return ctypes.c_void_p.from_buffer_copy(ctypes.c_char_p(data)).value or 0
+    return int.from_bytes(_Text(data), "little")
 
 
 def unshare(flags: int) -> None:

@@ -36,9 +36,12 @@ def main(fd: int, host: int) -> NoReturn:
             host_alive = kernel.open_process(host)
             identity.enter_user_namespace()
             kernel.unshare(kernel.NEW_MOUNTS)
+            launcher_wire, launcher_pid = launcher.start()
+            helper = _Helper(wire, launcher_wire, launcher_pid)
+            helper.make_network_ahead()
         finally:
             (abi, sockets), _ = wire.read_request()
-        helper = _Helper(wire, *launcher.start(abi, sockets))
+        launcher.configure(launcher_wire, abi, sockets)
         wire.reply("ready")
         helper.serve(host_alive)
     except BaseException as error:
@@ -105,6 +108,7 @@ class _Helper:
         self._proc = os.open("/proc", os.O_PATH)
         self._base = _Namespace(self._proc)
         self._own_network: int | None = None
+        self._made_ahead: list[int] = []
         self._templates: dict[int, _Template] = {}
         self._cells: set[_Cell] = set()
         self._unmended: dict[_Cell, float] = {}
@@ -164,8 +168,16 @@ class _Helper:
             if self._own_network is not None:
                 kernel.setns(self._own_network, kernel.NEW_NETWORK)
 
+    def make_network_ahead(self) -> None:
+        try:
+            self._made_ahead = self._make_network([])
+        except OSError:  # whoever asks for one will hear why
+            pass
+
     def _make_network(self, _: list[int]) -> list[int]:
         """A new network namespace, with loopback and nothing else."""
+        if self._made_ahead:
+            return [self._made_ahead.pop()]
         kernel.unshare(kernel.NEW_NETWORK)
         handle = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
         try:

@@ -18,26 +18,38 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 
-def start(abi: int, sockets: list[bytes] | None) -> tuple[Wire, int]:
-    """Fork the launcher. Commands may connect to the host's `sockets`, or with None to any."""
+def start() -> tuple[Wire, int]:
+    """Fork the launcher. It does what it can ahead of `configure`."""
     wire, theirs = Wire.pair()
     kernel.unshare(kernel.NEW_PIDS)
     pid = os.fork()
     if pid == 0:
-        _main(Wire(theirs), abi, sockets)
+        _main(Wire(theirs))
     os.close(theirs)
-    word, text, _ = wire.read_reply()
-    if word != "ready":
-        raise OSError(0, text)
     return wire, pid
 
 
-def _main(helper: Wire, abi: int, sockets: list[bytes] | None) -> NoReturn:
+def configure(launcher: Wire, abi: int, sockets: list[bytes] | None) -> None:
+    """Commands may connect to the host's `sockets`, or with None to any."""
+    launcher.request(abi, sockets)
+    word, text, _ = launcher.read_reply()
+    if word != "ready":
+        raise OSError(0, text)
+
+
+def _main(helper: Wire) -> NoReturn:
     try:
-        kernel.prctl(kernel.SET_PDEATHSIG, _signal.SIGKILL)
-        kernel.close_all_but(helper.fileno())
-        own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
-        _restrict(abi, sockets)
+        try:
+            kernel.prctl(kernel.SET_PDEATHSIG, _signal.SIGKILL)
+            kernel.close_all_but(helper.fileno())
+            own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
+            kernel.limit_capabilities(identity.kept_capabilities())
+            kernel.prctl(kernel.SET_NO_NEW_PRIVS, 1)
+            seccomp.install(seccomp.program())
+        finally:
+            (abi, sockets), _ = helper.read_request()
+        if sockets is not None and abi >= landlock.HAS_SCOPES:
+            _restrict_sockets(abi, sockets)
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
         _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # the kernel reaps for us
         gc.disable()  # a collection in a fork would copy every page
@@ -50,15 +62,11 @@ def _main(helper: Wire, abi: int, sockets: list[bytes] | None) -> NoReturn:
         os._exit(0)
 
 
-def _restrict(abi: int, sockets: list[bytes] | None) -> None:
-    kernel.limit_capabilities(identity.kept_capabilities())
-    kernel.prctl(kernel.SET_NO_NEW_PRIVS, 1)
-    if sockets is not None and abi >= landlock.HAS_SCOPES:
-        connect = landlock.CONNECT_UNIX if abi >= landlock.HAS_UNIX else 0
-        # Every layer forbids moves between folders unless it grants them.
-        grants = [(b"/", landlock.REFER), *((path, connect) for path in sockets)]
-        landlock.restrict(connect | landlock.REFER, grants, scopes=landlock.SCOPE_ABSTRACT_SOCKETS)
-    seccomp.install(seccomp.program())
+def _restrict_sockets(abi: int, sockets: list[bytes]) -> None:
+    connect = landlock.CONNECT_UNIX if abi >= landlock.HAS_UNIX else 0
+    # Every layer forbids moves between folders unless it grants them.
+    grants = [(b"/", landlock.REFER), *((path, connect) for path in sockets)]
+    landlock.restrict(connect | landlock.REFER, grants, scopes=landlock.SCOPE_ABSTRACT_SOCKETS)
 
 
 def _fork_init(helper: Wire, own_pids: int, abi: int) -> None:
