@@ -91,8 +91,12 @@ def test_with_no_back_end_the_causes_are_named_and_the_question_is_asked_once(on
     assert done.stdout == "[False, False] ['no-backend']\n", done.stderr
 
 
-@pytest.mark.parametrize("outer", ["namespaces", "bubblewrap", "landlock"])
-def test_ringfence_inside_ringfence(outer, workspace, outside, monkeypatch):
+@pytest.mark.parametrize(
+    ("outer", "version"),
+    [("namespaces", ""), ("bubblewrap", ""), ("landlock", ""), ("landlock", "2")],
+)
+def test_ringfence_inside_ringfence(outer, version, workspace, outside, monkeypatch):
+    monkeypatch.setenv("RINGFENCE_MAX_LANDLOCK", version)
     find_programs(outer, monkeypatch)
     find_programs("landlock", monkeypatch)
     line = f"touch inside {outside}/file; true"

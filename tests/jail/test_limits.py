@@ -91,6 +91,14 @@ def test_one_commands_processes_do_not_count_against_another(open_session):
         ok(session.bash("sleep 0.2 & sleep 0.2 & sleep 0.2 & wait"))
 
 
+@pytest.mark.parametrize(
+    ("controller", "limits"), [("memory", Limits(memory=64 * MB)), ("pids", Limits(processes=9))]
+)
+def test_a_control_group_is_used_wherever_there_is_one(open_session, controller, limits):
+    groups = ok(open_session(limits=limits).run(["cat", "/proc/self/cgroup"]))
+    assert (f"/ringfence-{os.getpid()}-" in groups) == bool(cgroup.delegated(controller))
+
+
 def test_control_groups_are_removed(open_session):
     ok(open_session(limits=Limits(memory=64 * MB, processes=9)).bash("true"))
     places = filter(None, map(cgroup.delegated, ["memory", "pids"]))

@@ -1,4 +1,10 @@
-"""A pytest plugin that shows each failure at once, since the end of a run is far away."""
+"""A pytest plugin that says what the guest has, and shows each failure without waiting."""
+
+from ringfence.jail import cgroup, landlock
+
+
+def pytest_report_header():
+    return f"Landlock {landlock.version()}; control groups: {cgroup.delegated('memory')}"
 
 
 def pytest_runtest_logreport(report):

@@ -10,8 +10,8 @@ import os
 import select
 import sys
 
+from ringfence.files.probe import open_folder
 from ringfence.jail import kernel, landlock, privileges, seccomp, supervisor, warden
-from ringfence.jail.namespaces.mounts import locate
 from ringfence.jail.wire import Wire, describe
 
 TYPE_CHECKING = False
@@ -67,9 +67,17 @@ def _supervise(host: Wire, porter: Wire, orders: Any) -> NoReturn:
 
 
 def _find(path: bytes) -> int | None:
-    """What has gone since the host listed it, or has become a symlink, stays closed."""
+    """What has gone since the host listed it, or has become a symlink, stays closed.
+
+    Not by `openat2`, which our own filter refuses on old kernels, and we may be inside one.
+    """
+    above, name = os.path.split(os.fsdecode(path))
     try:
-        return locate(path)
+        folder = open_folder(above)
+        try:
+            return os.open(name or ".", os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+        finally:
+            os.close(folder)
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES):
             return None
