@@ -137,6 +137,19 @@ def test_a_hard_link_to_a_hidden_file_is_hidden(files, work, key, outside):
     assert files.read("file") == b"old"
 
 
+def test_a_hard_link_that_goes_once_it_is_opened_is_still_hidden(files, work, key, monkeypatch):
+    def open_then_swap(name, *args, **options):
+        fd = real_open(name, *args, **options)
+        if name == "link" and (work / "file").exists():
+            os.replace(work / "file", work / "link")  # what we hold now has one name, the key's
+        return fd
+
+    os.link(key, work / "link")
+    real_open = os.open
+    monkeypatch.setattr(os, "open", open_then_swap)
+    assert files.read("link") == b"old"
+
+
 def test_a_search_for_hard_links_that_is_cut_short_refuses(files, work, key, monkeypatch):
     os.link(work / "file", work / "twin")
     monkeypatch.setattr(aliases, "_MAX_SEARCHED", 0)

@@ -4,10 +4,12 @@ import base64
 import contextlib
 import random
 import socket
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
+from ringfence.net import dial
 from ringfence.net.dial import Dialer
 from ringfence.net.transport import CheckedTransport
 from ringfence.net.upstream import Upstreams
@@ -68,6 +70,15 @@ def test_an_address_that_never_answers_gives_way_to_the_next(serve, stack):
         assert echoes(sock)
     with pytest.raises(TimeoutError):
         dialer.dial("127.0.0.2", server.port, timeout=0.05)
+
+
+def test_a_silent_host_is_given_up_after_30_seconds(stack, monkeypatch):
+    full = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=0))
+    stack.enter_context(socket.create_connection(full.getsockname()))
+    # The clock's third reading is a second past the deadline, and there is no fourth.
+    monkeypatch.setattr(dial, "time", SimpleNamespace(monotonic=iter([0, 29.99, 31]).__next__))
+    with pytest.raises(TimeoutError):
+        Dialer(allowing("localhost"), nowhere).dial(*full.getsockname())
 
 
 def test_tests_can_name_hosts_in_the_environment(serve, monkeypatch):

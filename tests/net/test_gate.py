@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from ringfence.net import bounds
+from ringfence.net import bounds, namespace
 from ringfence.net.clients import is_proxy_variable
 from ringfence.net.gate import Gate
 from ringfence.net.watch import MOST_DENIALS
@@ -177,6 +177,37 @@ def test_all_of_localhost_follows_the_hosts_services(open_gate, inside, serve):
             return sock.connect_ex(("127.0.0.1", port)) == errno.ECONNREFUSED
 
     eventually(is_gone)
+
+
+def test_all_of_localhost_is_only_its_lowest_ports(open_gate, inside, serve, monkeypatch):
+    low, high = sorted(serve(echo).port for _ in range(2))
+    monkeypatch.setattr(namespace, "listening_ports", lambda: {low, high})
+    monkeypatch.setattr(bounds, "HOST_PORTS", 1)
+    open_gate(allowing("localhost"), inside)
+    with inside.connect("127.0.0.1", low) as sock:
+        assert echoes(sock)
+    with pytest.raises(ConnectionRefusedError):
+        inside.connect("127.0.0.1", high)
+
+
+def test_http2_without_tls_is_refused_on_the_webs_own_ports():
+    run_in_a_network_of_its_own("""
+import socket
+from ringfence.net.gate import Gate
+from tests.net.rig import *
+
+for port in (80, 443, 50051):
+    Server(echo, listener=socket.create_server(("127.0.0.1", port)))
+gate = Gate(allowing("a.test", "localhost"), None, resolve=Names())
+passed = []
+for target in ("a.test:80", "a.test:443", "a.test:50051", "localhost:80"):
+    sock = socket.create_connection(("127.0.0.1", gate.proxy_port), PATIENCE)
+    assert ask_tunnel(sock, target)[0] == 200
+    sock.sendall(b"PRI * HTTP/2.0\\r\\n\\r\\n")
+    try: passed += [target] * bool(sock.recv(1))
+    except ConnectionResetError: pass
+assert passed == ["a.test:50051", "localhost:80"], passed
+""")
 
 
 def test_the_jails_own_servers_stay_reachable(open_gate, inside, serve):

@@ -166,6 +166,26 @@ def test_the_host_header_must_be_allowed(proxy, serve, tunnel):
     assert (denial.target, "asked a.test" in denial.note) == (f"b.test:{server.port}", True)
 
 
+def test_so_must_that_of_a_later_request_to_the_same_server(proxy, serve):
+    site, sock = Site(), proxy.connect()
+    url = f"http://a.test:{serve(site).port}/"
+    assert [get(sock, url, host)[0] for host in ("a.test", "b.test")] == [200, 403]
+    assert len(site.requests) == 1
+
+
+def test_a_further_tunnel_is_held_to_the_allowed_ports(open_gate, serve):
+    def second_proxy(sock):
+        if read_head(sock):
+            sock.sendall(b"HTTP/1.1 200 Fine\r\n\r\n")
+
+    port = serve(second_proxy).port
+    proxy = open_gate(allowing(f"a.test:{port}", "a.test:1", "localhost"))
+    for target, status in [("a.test:1", 200), ("a.test:2", 403)]:
+        sock = proxy.connect()
+        assert ask_tunnel(sock, f"a.test:{port}")[0] == 200
+        assert ask_tunnel(sock, target)[0] == status
+
+
 def test_the_tls_server_name_must_be_allowed(proxy, serve, tunnel, certificate):
     server = serve(echo, tls=certificate.server)
     with certificate.client.wrap_socket(tunnel(server), server_hostname="a.test") as sock:
@@ -284,6 +304,11 @@ open(0).read()
         clients.append(stack.enter_context(socket.create_connection(address, PATIENCE)))
         assert ask_tunnel(clients[-1], f"127.0.0.1:{server.port}")[0] == 200
     assert all(map(echoes, clients))
+
+
+def test_the_gate_leaves_spare_descriptors(monkeypatch):
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (1024, 1024))
+    assert [bounds.has_room_after(number) for number in (959, 960)] == [True, False]
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")

@@ -116,6 +116,26 @@ def test_another_name_never_reaches_the_server_in_a_whole_line(case):
         assert len(sent) < len(stream)
 
 
+def hello_with(*extensions):
+    def vector(data, width=2):
+        return len(data).to_bytes(width) + data
+
+    start = b"\3\3" + bytes(32) + b"\0" + vector(b"\x13\1") + b"\1\0"
+    listed = b"".join(kind.to_bytes(2) + vector(body) for kind, body in extensions)
+    return in_records(bytes(5) + b"\1" + vector(start + vector(listed), 3), 16_000)
+
+
+def test_a_second_server_name_is_checked_too():
+    good, bad = (0, b"\0\x09\0\0\6a.test"), (0, b"\0\x09\0\0\6b.test")
+    endings = [screen(hello_with(good, second), lambda: 999)[1] for second in (good, bad)]
+    assert endings == [None, Refused]
+
+
+def test_a_large_hello_is_refused_though_it_is_whole():
+    endings = [screen(hello_with((21, bytes(n))), lambda: 999)[1] for n in (65_000, 65_500)]
+    assert endings == [None, BadInput]
+
+
 def test_http2_passes_where_it_may():
     assert in_every_way(HTTP2, pass_http2=True) == [(HTTP2, None)] * 3
 

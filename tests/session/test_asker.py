@@ -144,3 +144,11 @@ def test_an_async_approver_runs_on_the_loop_and_is_cancelled_at_the_timeout():
         await asyncio.wait_for(ended.wait(), 20)
 
     asyncio.run(main())
+
+
+def test_an_answer_that_is_just_too_late_refuses():
+    def approver(request):
+        eventually(lambda: not request.is_open)
+        return Answer.ALLOW
+
+    assert Asker(approver).ask(HASTY).reason == "no answer came within 0.05 s"
