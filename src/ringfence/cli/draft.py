@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from ringfence.cli import flags
 from ringfence.cli.columns import print_columns
-from ringfence.cli.prompt import choose, has_terminal
+from ringfence.cli.prompt import RESET, choose, has_terminal
 from ringfence.files.survey import Surveyor
 from ringfence.files.workspace import find_workspace
 from ringfence.policy.errors import RingfenceError
@@ -237,8 +237,7 @@ def _coloured(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
 def _paint(stream: TextIO, lines: Iterable[tuple[str, str]]) -> None:
     """Print each (colour, text). The text comes from a command, so its escapes are spelled out."""
     plain = not stream.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    # The command may have left the terminal writing invisibly, or in another alphabet.
-    reset = "\x18\x1b\\\x1b[0m\x0f\x1b(B\x1b[?7h"
+    reset = RESET
     for colour, text in lines:
         safe = "\t".join(map(visible, text.split("\t")))
         safe = safe.encode(stream.encoding, "backslashreplace").decode(stream.encoding)

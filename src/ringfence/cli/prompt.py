@@ -23,7 +23,7 @@ _KEYS = {
 _WORDS = {"yes": "y", "no": "n"}
 # The command may have left the terminal writing invisibly, in another alphabet, or without
 # wrapping: end any open control string, then reset those.
-_RESET = "\x18\x1b\\\x1b[0m\x0f\x1b(B\x1b[?7h\x1b[?25h"
+RESET = "\x18\x1b\\\x1b[0m\x0f\x1b(B\x1b[?7h\x1b[?25h"
 _TICK = 0.05
 
 
@@ -56,21 +56,39 @@ def choose(
 
     None means no: an empty line, the end of input, the timeout, or no terminal.
     """
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+
+    def talk(terminal: int) -> str | None:
+        _show(terminal, text, options)
+        keys = [key for key, _ in options]
+        return _read_choice(
+            terminal, keys, timeout, lambda: time.monotonic() < deadline and is_open()
+        )
+
+    return _on_terminal(talk)
+
+
+def confirm(text: str) -> bool:
+    """Whether the user answers yes to `text`, whose last line is the question."""
+
+    def talk(terminal: int) -> str:
+        termios.tcflush(terminal, termios.TCIFLUSH)  # what was typed ahead is no answer
+        _write(terminal, "\n".join(map(visible, text.split("\n"))) + " [y/N] ")
+        return _read_line(terminal, lambda: True).strip().lower()
+
+    return _on_terminal(talk) in ("y", "yes")
+
+
+def _on_terminal(talk: Callable[[int], str | None]) -> str | None:
+    """What `talk` returns, on a terminal that reads by lines. None if there is none."""
     terminal = _open_terminal()
     if terminal is None:
         return None
-    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     try:
         saved = termios.tcgetattr(terminal)
         try:
             _read_by_lines(terminal)
-            _show(terminal, text, options)
-            return _read_choice(
-                terminal,
-                [key for key, _ in options],
-                timeout,
-                lambda: time.monotonic() < deadline and is_open(),
-            )
+            return talk(terminal)
         finally:
             # This also drops a half-typed answer, which the shell would otherwise get.
             termios.tcsetattr(terminal, termios.TCSAFLUSH, saved)
@@ -108,7 +126,7 @@ def _show(terminal: int, text: str, options: Sequence[tuple[str, str]]) -> None:
     title, *lines = map(visible, text.split("\n"))
     title = f"ringfence: {title}"
     if os.environ.get("TERM", "dumb") != "dumb":
-        title = _RESET + (title if os.environ.get("NO_COLOR") else f"\x1b[1m{title}\x1b[0m")
+        title = RESET + (title if os.environ.get("NO_COLOR") else f"\x1b[1m{title}\x1b[0m")
     menu = [visible(f"  {key}  {label}") for key, label in options]
     _write(terminal, "\n".join(["", title, *lines, "", *menu, "", ""]))
 

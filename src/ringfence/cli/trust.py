@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-import termios
 
 from ringfence.cli import flags
+from ringfence.cli.prompt import confirm
 from ringfence.files.workspace import find_workspace
 from ringfence.policy.text import visible
 from ringfence.settings import trust
@@ -60,14 +60,7 @@ def offer(untrusted: trust.Untrusted) -> bool:
     """Ask on the terminal, if there is one, and trust on a yes. Standard input is not read."""
     # Named again in the question, since a long list can push the others off the screen.
     names = ", ".join(change.partition(":")[0] for change in untrusted.changes)
-    try:
-        with open("/dev/tty", "r+b", buffering=0) as terminal:
-            termios.tcflush(terminal, termios.TCIFLUSH)  # what was typed ahead is no answer
-            terminal.write(f"{untrusted}\nTrust it to loosen {names}? [y/N] ".encode())
-            answer = terminal.readline(100)
-    except (OSError, termios.error):
-        return False
-    if answer.strip().lower() not in (b"y", b"yes"):
+    if not confirm(f"{untrusted}\nTrust it to loosen {names}?"):
         return False
     untrusted.trust()
     return True

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ringfence.files.walk import Spot
 
 CHUNK = 1 << 20
+_SPARE, _SPARE_BYTES = ".ringfence-", 8
 # O_NONBLOCK and O_NOCTTY make it harmless to open a FIFO or a terminal that was just swapped in.
 CAREFULLY = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
@@ -53,7 +54,7 @@ def replace(
 ) -> None:
     """Put a file that holds `chunks` at `spot`, with the old file's owner and mode, or `mode`."""
     folder, old = spot.folder, spot.found
-    spare = f".ringfence-{os.urandom(8).hex()}"
+    spare = _SPARE + os.urandom(_SPARE_BYTES).hex()
     first_mode = 0o666 if old is None and mode is None else 0o600
     fd = _open_nameless(folder, first_mode)
     nameless = fd is not None
@@ -83,6 +84,11 @@ def replace(
         raise
     finally:
         os.close(fd)
+
+
+def is_spare(name: str) -> bool:
+    """Whether `name` is one that `replace` gives a file for an instant, and a kill may leave."""
+    return name.startswith(_SPARE) and len(name) == len(_SPARE) + 2 * _SPARE_BYTES
 
 
 def _open_nameless(folder: int, mode: int) -> int | None:

@@ -12,7 +12,7 @@ from ringfence.files.atomic import chunks_of
 from ringfence.files.checked import FILL, MOVE, CheckedPaths, path_text, refuse
 from ringfence.files.errors import FileError, os_error
 from ringfence.files.regular import MAX_READ, open_file, prepare_to_write, read_bounded
-from ringfence.files.walk import LISTING, Spot, look
+from ringfence.files.walk import LISTING, Spot, is_dir, look
 from ringfence.policy.errors import PermissionDenied, UsageError
 from ringfence.policy.paths import READ, WRITE
 
@@ -182,8 +182,7 @@ class GuardedFiles(CheckedPaths):
             try:
                 os.mkdir(spot.name, mode, dir_fd=spot.folder)
             except FileExistsError:
-                found = look(spot.name, spot.folder)
-                if not (exist_ok and found and stat.S_ISDIR(found.st_mode)):
+                if not (exist_ok and is_dir(look(spot.name, spot.folder))):
                     raise
 
         self._at(path, WRITE, act, follow=exist_ok)
@@ -268,7 +267,7 @@ def _empty(name: str, parent: int, depth: int) -> None:
     try:
         for entry in os.listdir(folder):
             found = look(entry, folder)
-            if found and stat.S_ISDIR(found.st_mode):
+            if is_dir(found):
                 _empty(entry, folder, depth - 1)
                 os.rmdir(entry, dir_fd=folder)
             elif found:

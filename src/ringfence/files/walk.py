@@ -24,8 +24,12 @@ _MAX_LINKS = 40
 _MAX_STEPS = 20_000
 
 
-def open_folder(name: str, folder: int | None) -> int:
+def _open_below(name: str, folder: int | None) -> int:
     return os.open(name, _FOLDER, dir_fd=folder)
+
+
+def is_dir(found: os.stat_result | None) -> bool:
+    return found is not None and stat.S_ISDIR(found.st_mode)
 
 
 def look(name: str, folder: int) -> os.stat_result | None:
@@ -96,7 +100,7 @@ class Spot:
             os.close(previous)
 
     def _restart(self) -> None:
-        self._hold(open_folder("/" if self._root is None else ".", self._root))
+        self._hold(_open_below("/" if self._root is None else ".", self._root))
         self._names = []
 
     def _go_up(self, ahead: list[str]) -> None:
@@ -110,7 +114,7 @@ class Spot:
 
     def _enter(self, name: str) -> bool:
         try:
-            self._hold(open_folder(name, self.folder))
+            self._hold(_open_below(name, self.folder))
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                 return False
@@ -160,7 +164,7 @@ class Spot:
                 self._made.append((os.dup(self.folder), name))
             except FileExistsError:
                 pass  # a parallel call made it; a symlink fails on the next line
-            self._hold(open_folder(name, self.folder))
+            self._hold(_open_below(name, self.folder))
         self.missing = []
 
     def close(self, undo: bool) -> None:

@@ -142,17 +142,17 @@ class Attempts:
         return found
 
 
-def listening_ports() -> set[int]:
-    """The TCP ports on which something listens in our own namespace, the host's."""
+def listening_ports(process: int | str = "self") -> set[int]:
+    """The TCP ports on which something listens in the network of `process`."""
     ports = set()
-    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+    for table in ("tcp", "tcp6"):
         try:
-            with open(table, "rb") as rows:
+            with open(f"/proc/{process}/net/{table}", "rb") as rows:
                 next(rows, None)
                 for row in rows:
                     _, local, _, state, _ = row.split(None, 4)
                     if state == b"0A":
                         ports.add(int(local.rpartition(b":")[2], 16))
         except OSError:
-            continue  # no IPv6, or no /proc
+            continue  # no IPv6, no /proc, or the process has gone
     return ports

@@ -78,7 +78,7 @@ def _regular_size(path: str, status: os.stat_result, limit: int) -> int:
 
 def parse(path: str, data: bytes) -> Document:
     """The settings that `data` holds. `path` is for messages."""
-    encoding = _encoding_of(data)
+    encoding = encoding_of(data)
     try:
         text = data.decode(encoding, _errors(encoding))
     except UnicodeDecodeError:
@@ -103,7 +103,8 @@ def _errors(encoding: str) -> str:
     return "surrogateescape" if encoding == "utf-8" else "strict"
 
 
-def _encoding_of(data: bytes) -> str:
+def encoding_of(data: bytes) -> str:
+    """The encoding of JSON text that begins with `data`."""
     for mark, encoding in _MARKS:
         if data.startswith(mark):
             return encoding

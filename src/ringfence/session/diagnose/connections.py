@@ -12,7 +12,6 @@ from ringfence.policy.denial import Denial, Grant, grant_of, with_grant
 from ringfence.policy.hosts import canonical_host, host_denial, is_loopback, join_entry
 
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
-_LISTENING = b"0A"
 _FIRST_OPEN_PORT = 1024  # those below are root's, with or without a sandbox
 
 
@@ -56,9 +55,9 @@ def ipv6_denial(operation: str) -> Denial:
 
 def listens(process: int | str, port: int) -> bool:
     """Whether something listens on the TCP `port` in the network of `process`."""
-    suffix = b":%04X" % port
-    rows = (row for table in ("tcp", "tcp6") for row in _rows(f"/proc/{process}/net/{table}", 4))
-    return any(row[1].endswith(suffix) and row[3] == _LISTENING for row in rows)
+    from ringfence.net.namespace import listening_ports
+
+    return port in listening_ports(process)
 
 
 def socket_denial(job: Job, path: str, since_ns: int) -> Denial | None:
@@ -86,17 +85,11 @@ def socket_denial(job: Job, path: str, since_ns: int) -> Denial | None:
 
 
 def _is_bound_here(path: str) -> bool:
-    name = os.fsencode(os.path.basename(path))
-    bound = (row[7] for row in _rows("/proc/self/net/unix", 7) if len(row) == 8)
-    return any(
-        each.endswith(name) and os.path.realpath(os.fsdecode(each)) == path for each in bound
-    )
-
-
-def _rows(table: str, splits: int) -> list[list[bytes]]:
     try:
-        with open(table, "rb") as file:
-            rows = [line.rstrip(b"\n").split(None, splits) for line in file]
-    except OSError:  # no IPv6, no /proc, or the process has gone
-        return []
-    return [row for row in rows[1:] if len(row) >= splits]
+        with open("/proc/self/net/unix", "rb") as file:
+            rows = [line.rstrip(b"\n").split(None, 7) for line in file]
+    except OSError:
+        return False
+    name = os.fsencode(os.path.basename(path))
+    bound = (row[7] for row in rows if len(row) == 8 and row[7].endswith(name))
+    return any(os.path.realpath(os.fsdecode(each)) == path for each in bound)

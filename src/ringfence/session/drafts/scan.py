@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from ringfence.files.errors import FileError
+from ringfence.files.walk import is_dir
 from ringfence.policy.paths import WRITE, parent_of
 from ringfence.policy.text import visible
 from ringfence.session.drafts import gitindex
@@ -88,9 +89,9 @@ class _Scan:
         return self._patch
 
     def _below(self, path: str, real: Found, ours: Found, anew: bool) -> list[Pair]:
-        listing, opaque = self._layer.listing(path) if _is_folder(ours) else ({}, True)
+        listing, opaque = self._layer.listing(path) if is_dir(ours) else ({}, True)
         anew = anew or opaque
-        there = self._tree.children(path, None if anew else listing) if _is_folder(real) else {}
+        there = self._tree.children(path, None if anew else listing) if is_dir(real) else {}
         return [(f"{path}/{n}", there.get(n), listing.get(n), anew) for n in {*listing, *there}]
 
     def _entry(self, path: str, real: Found, ours: Found) -> Entry | None:
@@ -125,7 +126,7 @@ class _Scan:
         if real is None or self._baseline.is_ours(path):
             return False
         inside = parent_of(path) in self._moved_in
-        if _is_folder(real) and (inside or self._layer.is_newcomer(path, real.st_ino)):
+        if is_dir(real) and (inside or self._layer.is_newcomer(path, real.st_ino)):
             self._moved_in.add(path)
         return inside
 
@@ -171,7 +172,3 @@ class _Scan:
                     f"the draft makes a git repository or worktree at {visible(entry.path)}. Look "
                     "at its configuration and hooks before you run git there"
                 )
-
-
-def _is_folder(found: Found) -> bool:
-    return found is not None and stat.S_ISDIR(found.st_mode)

@@ -10,7 +10,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from ringfence.files.atomic import is_spare
 from ringfence.files.errors import FileError
+from ringfence.files.walk import is_dir
 from ringfence.policy.paths import ancestors, parent_of
 from ringfence.session.drafts.patch import FILE, FOLDER, LINK, Entry, Node, is_folder, same_content
 
@@ -18,7 +20,6 @@ if TYPE_CHECKING:
     from ringfence.session.drafts.record import Record
     from ringfence.session.drafts.tree import Tree
 
-_SPARE = ".ringfence-"  # `files.atomic` names a file so for an instant
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -65,7 +66,7 @@ class Steps:
             return [path]
         if is_folder(source) and not is_folder(target):
             return sorted({f"{path}/{name}" for name in self._tree.list(path)} - paths)
-        if found is None and parent not in paths and not _is_folder(self._tree.look(parent)):
+        if found is None and parent not in paths and not is_dir(self._tree.look(parent)):
             return [parent]
         return []
 
@@ -137,7 +138,7 @@ class Steps:
         absent = []
         for entry in reversed(entries):
             path, found = entry.path, self._tree.look(entry.path)
-            if found and is_folder(entry.before) and _is_folder(found):
+            if found and is_folder(entry.before) and is_dir(found):
                 continue
             if not self._holds(path, found, entry.before) and self._clear(entry, found):
                 absent.append(entry)
@@ -151,14 +152,14 @@ class Steps:
         """Make way for what was at the path, and say whether that could be done."""
         if found is None:
             return True
-        if is_folder(entry.after) and _is_folder(found):
+        if is_folder(entry.after) and is_dir(found):
             ours = not self._tree.list(entry.path)
         else:
             ours = self._holds(entry.path, found, entry.after)
         if not ours:
             self.conflicts.add(entry.path)
         elif not _in_place(entry.after, entry.before):
-            self._remove(entry.path, _is_folder(found))
+            self._remove(entry.path, is_dir(found))
         return ours
 
     def _restore(self, path: str, node: Node, now: int) -> None:
@@ -193,8 +194,7 @@ class Steps:
         for folder in {parent_of(entry.path) for entry in entries}:
             with suppress(FileError):
                 for name in self._tree.list(folder):
-                    spare = name.startswith(_SPARE) and len(name) == len(_SPARE) + 16
-                    if spare and f"{folder}/{name}" not in known:
+                    if is_spare(name) and f"{folder}/{name}" not in known:
                         self._tree.remove(f"{folder}/{name}")
 
     def _open_folders(self, entries: Sequence[Entry], modes: dict[str, int]) -> None:
@@ -211,7 +211,7 @@ class Steps:
         wanted = {path: node.mode for path, node in nodes.items() if node and node.kind == FOLDER}
         for folder, mode in sorted({**modes, **wanted}.items(), reverse=True):
             found = self._tree.look(folder)
-            if found and _is_folder(found) and stat.S_IMODE(found.st_mode) != mode:
+            if found and is_dir(found) and stat.S_IMODE(found.st_mode) != mode:
                 self._tree.chmod(folder, mode)
 
 
@@ -220,15 +220,11 @@ def _in_place(old: Node | None, new: Node | None) -> bool:
     return bool(old and new and old.kind == new.kind and old.kind in (FILE, FOLDER))
 
 
-def _is_folder(found: os.stat_result | None) -> bool:
-    return found is not None and stat.S_ISDIR(found.st_mode)
-
-
 def _is_closed(found: os.stat_result) -> bool:
-    return _is_folder(found) and found.st_mode & 0o700 != 0o700 and found.st_uid == os.geteuid()
+    return is_dir(found) and found.st_mode & 0o700 != 0o700 and found.st_uid == os.geteuid()
 
 
 def _version(found: os.stat_result | None) -> object:
-    if found is None or _is_folder(found):
+    if found is None or is_dir(found):
         return found and found.st_ino
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_mode
