@@ -10,7 +10,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ringfence.session.python import codec
-from ringfence.session.python.codec import MAX_DEPTH, NotData, decode, encode
+from ringfence.session.python.codec import MAX_DEPTH, NotData
+
+ONE_VALUE = struct.pack("<cI", b"V", 1)
+
+
+def encode(value):
+    return bytes(codec.encode(b"V", [value])).removeprefix(ONE_VALUE)
+
+
+def decode(data, *hooks, **named):
+    _, [value] = codec.decode(ONE_VALUE + data, *hooks, **named)
+    return value
+
 
 atoms = st.one_of(
     st.none(), st.booleans(), st.integers(), st.floats(allow_nan=False), st.text(), st.binary(),
@@ -39,6 +51,23 @@ def test_damaged_data_is_refused_or_is_data(value, damage):
         data[at % len(data) : at % len(data) + 1] = patch or b"l"
     with contextlib.suppress(NotData):
         assert encode(decode(bytes(data)))
+
+
+@given(st.binary(max_size=30))
+def test_any_bytes_are_refused_or_are_a_message(data):
+    for count in (b"", b"U\2\0\0\0"):
+        with contextlib.suppress(NotData):
+            kind, parts = codec.decode(count + data)
+            assert kind == (count + data)[:1] and isinstance(parts, list)
+
+
+def test_both_sides_keep_the_stated_depth():
+    value = None
+    for _ in range(MAX_DEPTH):
+        value = [value]
+    assert decode(encode(value)) == value
+    with pytest.raises(NotData, match="nested"):
+        encode([value])
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ from ringfence import (
     sandboxed,
 )
 from ringfence.policy.denial import Grant
-from ringfence.session.python import interpreter
+from ringfence.session.python import hosttools
 from tests.support import is_held
 
 pytestmark = pytest.mark.kernel
@@ -148,6 +148,51 @@ def test_tools(open_session):
     assert caught.value.denials[0].kind == "capability"
 
 
+def test_a_tools_exception_keeps_its_name_and_its_built_in_base(session):
+    class Odd(Exception):
+        pass
+
+    def odd():
+        raise Odd("why")
+
+    py = session.python({"parse": json.loads, "text": bytes.decode, "odd": odd})
+    for call, base, name in (
+        ("parse('{')", "ValueError", "JSONDecodeError"),
+        ("text(b'\\xff')", "UnicodeError", "UnicodeDecodeError"),
+        ("odd()", "RuntimeError", "Odd"),
+    ):
+        assert py.eval(f"try: {call}\nexcept {base} as e: r = type(e).__name__\nr") == name
+
+
+def test_what_is_provided_comes_once_and_again_after_a_loss(py):
+    big, items = "x" * (1 << 20), []
+    py.provide({"n": 1, "big": big, "items": HostProxy(items, ["append"])}, tools={"f": abs})
+    assert py.eval("n += f(-1); n") == py.eval("n") == 2
+    py.provide(tools={"f": str})
+    assert py.eval("f(n)") == "2"
+    with pytest.raises(ScriptError, match="state was lost"):
+        py.eval("import os; os._exit(1)")
+    assert py.eval("items.append(0); f(n), big") == ("1", big) and items == [0]
+    for bad in ({"inputs": {"n": 5, "thing": object()}}, {"tools": {"f": abs, "thing": 1}}):
+        with pytest.raises(UsageError, match="thing"):
+            py.provide(**bad)
+    assert py.eval("f(n)") == "1"
+
+
+def test_a_call_that_is_cancelled_beforehand_runs_nothing(py):
+    cancel = threading.Event()
+    py.eval("n = 1; print(n)", cancel=cancel)
+    cancel.set()
+    with pytest.raises(ScriptError, match="nothing was run"):
+        py.eval("n = 2", cancel=cancel)
+    assert py.stdout == "" and py.eval("n") == 1
+
+
+def test_a_deadline_holds_during_host_calls(session):
+    with pytest.raises(LimitExceeded, match="timeout"):
+        session.python({"f": abs}).eval("for n in range(10**7): f(n)", timeout=0.2)
+
+
 def test_proxies(session):
     items = []
     proxy = HostProxy(items, ["append"])
@@ -225,10 +270,10 @@ def test_bad_input_and_odd_errors(session):
             py.eval("1", inputs)
     with pytest.raises(ScriptError, match="KeyError"):
         py.eval("lookup(10**5000)")
-    forged = "guest._send(guest.encode(('error', 'x' * 10**6, 'y' * 10**6, 10**5000)))"
+    forged = "guest._send(guest.encode(guest.ERROR, ('x' * 10**6, 'y' * 10**6, 10**5000)))"
     with pytest.raises(ScriptError) as caught:
-        py.eval(f"from ringfence.session.python import guest; {forged}; guest._read(1)")
-    assert len(str(caught.value)) == len(caught.value.traceback) == interpreter._LONGEST_TEXT
+        py.eval(f"from ringfence.session.python import guest; {forged}; guest.os.read(4, 1)")
+    assert len(str(caught.value)) == len(caught.value.traceback) == hosttools.LONGEST_TEXT
     assert caught.value.line is None
 
 
@@ -279,6 +324,7 @@ def test_the_memory_limit(open_session):
         "os.write(3, b'garbage' * 99)",
         "os.write(3, b'\\1\\0\\0\\0N')",
         "import pickle; d = pickle.dumps(print); os.write(3, len(d).to_bytes(4, 'little') + d)",
+        "os.write(3, b'\\6\\0\\0\\0U\\1\\0\\0\\0N')",
         "os.close(3)",
         "os._exit(7)",
         "os.kill(os.getpid(), 9)",

@@ -1,6 +1,7 @@
 """The data that crosses between host and guest. Decoding builds plain values and runs nothing.
 
-Each value is a tag byte, then a 4-byte size or count where it has one, then its content.
+Each value is a tag byte, then a 4-byte size or count where it has one, then its content. A message
+is laid out as a list is, with its kind for a tag.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from struct import error as StructError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator, Sequence
     from typing import Any
 
 MAX_BYTES = 64 << 20
@@ -21,12 +22,13 @@ MAX_VALUES = 2_000_000
 _MOST_ALIKE = 32
 # Such keys are compared, and one comparison of large ones can take hours in C.
 _LARGEST_ALIKE = 4096
-_PACE = 1024  # values between two looks at the clock
+_PACE = 1024  # bytes between two looks at the clock
 
 DATA = "None, booleans, numbers, text, bytes, lists, tuples, sets, dicts and dates"
 
 _HEAD, _FLOAT = Struct("<cI"), Struct("<d")
-_CONSTANTS = {b"N": None, b"T": True, b"F": False}
+_CONSTANTS = {ord("N"): None, ord("T"): True, ord("F"): False}
+_FLOAT_TAG = ord("f")
 _COLLECTIONS: dict[bytes, Any] = {b"l": list, b"t": tuple, b"s": set, b"z": frozenset}
 _TIME = ("hour", "minute", "second", "microsecond")
 
@@ -35,40 +37,56 @@ class NotData(ValueError):
     """A value cannot cross, or bytes do not hold one."""
 
 
-def encode(value: object, other: Callable[[object], object] | None = None) -> bytes:
-    """`other` may give data that stands for a value that is none, or return None."""
-    out = bytearray()
-    left = MAX_VALUES
+def encode(
+    kind: bytes, values: Sequence[object], other: Callable[[object], object] | None = None
+) -> bytearray:
+    """One message. `other` may give data that stands for a value that is none, or return None."""
+    out = bytearray(_HEAD.pack(kind, len(values)))
+    _put(out, values, 0, MAX_VALUES, other)
+    return out
 
-    def sized(tag: bytes, data: bytes | bytearray) -> None:
-        if len(out) + len(data) > MAX_BYTES:
-            raise NotData(f"the value is over {MAX_BYTES >> 20} MiB. Pass it in a file instead")
-        out.extend(_HEAD.pack(tag, len(data)) + data)
 
-    def put(value: Any, depth: int) -> None:
-        nonlocal left
-        if (left := left - 1) < 0:
-            raise NotData(f"the value has over {MAX_VALUES:,} parts. Pass it in a file instead")
+def measure(value: object, other: Callable[[object], object] | None = None) -> int:
+    """The bytes that `value` takes. Raises `NotData` if it cannot cross."""
+    return len(encode(b"l", [value], other)) - _HEAD.size
+
+
+def _put(
+    out: bytearray,
+    values: Sequence[Any],
+    depth: int,
+    left: int,
+    other: Callable[[object], object] | None,
+) -> int:
+    """Append `values`, and return how many more there may be."""
+    if (left := left - len(values)) < 0:
+        raise NotData(f"the value has over {MAX_VALUES:,} parts. Pass it in a file instead")
+    data: bytes | bytearray
+    for value in values:
+        if value is None or value is True or value is False:
+            out += b"N" if value is None else b"T" if value else b"F"
+            continue
         if isinstance(value, str):
-            sized(b"u", str.encode(value, "utf-8", "surrogatepass"))
-        elif value is None or value is True or value is False:
-            out.extend(b"N" if value is None else b"T" if value else b"F")
+            tag, data = b"u", str.encode(value, "utf-8", "surrogatepass")
         elif isinstance(value, int):
-            sized(b"i", value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True))
+            tag, data = b"i", value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True)
         elif isinstance(value, float):
-            out.extend(b"f" + _FLOAT.pack(value))
+            out += b"f" + _FLOAT.pack(value)
+            continue
         elif isinstance(value, (bytes, bytearray)):
-            sized(b"b", value)
+            tag, data = b"b", value
         elif depth >= MAX_DEPTH:
             raise NotData(f"the value is nested over {MAX_DEPTH} deep, or contains itself")
         else:
             tag, parts = (b"t", value) if type(value) is tuple else _parts(value, other)
-            out.extend(_HEAD.pack(tag, len(parts)))
-            for part in parts:
-                put(part, depth + 1)
-
-    put(value, 0)
-    return bytes(out)
+            out += _HEAD.pack(tag, len(parts))
+            left = _put(out, parts, depth + 1, left, other)
+            continue
+        if len(out) + len(data) > MAX_BYTES:
+            raise NotData(f"the value is over {MAX_BYTES >> 20} MiB. Pass it in a file instead")
+        out += _HEAD.pack(tag, len(data))
+        out += data
+    return left
 
 
 def _parts(value: Any, other: Callable[[object], object] | None) -> tuple[bytes, list[Any]]:
@@ -102,51 +120,70 @@ def decode(
     data: bytes,
     other: Callable[[Any], object] | None = None,
     check: Callable[[], None] = lambda: None,
-) -> Any:
-    """Whatever the bytes, this returns or raises `NotData`.
+) -> tuple[bytes, list[Any]]:
+    """A message's kind and values. Whatever the bytes, this returns or raises `NotData`.
 
     `other` turns a stand-in back. `check` is called often, and may raise to stop the work.
     """
-    at, left, taken = 0, MAX_VALUES - 1, 0
-
-    def take(depth: int) -> Any:
-        nonlocal at, left, taken
-        if not (taken := taken + 1) % _PACE:
-            check()
-        tag = data[at : at + 1]
-        if tag in _CONSTANTS:
-            at += 1
-            return _CONSTANTS[tag]
-        if tag == b"f":
-            at += 1 + _FLOAT.size
-            return _FLOAT.unpack_from(data, at - _FLOAT.size)[0]
-        size = _HEAD.unpack_from(data, at)[1]
-        at += _HEAD.size
-        if size > len(data) - at:
-            raise NotData("it is cut short")
-        if tag in b"uib":
-            raw, at = data[at : at + size], at + size
-            if tag == b"u":
-                return raw.decode("utf-8", "surrogatepass")
-            return raw if tag == b"b" else int.from_bytes(raw, "little", signed=True)
-        # Parts are counted when promised, or each level of nesting could spend the same allowance.
-        if depth >= MAX_DEPTH or (left := left - size) < 0:
-            raise NotData("it is too deep or has too many parts")
-        start, parts = at, [take(depth + 1) for _ in range(size)]
-        if tag not in b"dsz":
-            return tuple(parts) if tag == b"t" else _build(tag, parts, other)
-        keys: Iterable[Any] = parts[::2] if tag == b"d" else parts
-        if size > _MOST_ALIKE or at - start > _LARGEST_ALIKE:
-            keys = _fair_keys(list(keys), check)
-        return dict(zip(keys, parts[1::2], strict=True)) if tag == b"d" else _COLLECTIONS[tag](keys)
-
     try:
-        value = take(0)
+        kind, count = _HEAD.unpack_from(data)
+        values, end = _Reader(other, check).take(data, _HEAD.size, count, 0)
     except (StructError, TypeError, ValueError, ArithmeticError, LookupError) as error:
         raise NotData(f"malformed data ({str(error)[:100]})") from None
-    if at != len(data):
+    if end != len(data):
         raise NotData("malformed data (there is too much of it)")
-    return value
+    return kind, values
+
+
+class _Reader:
+    """Holds one message to the limits."""
+
+    def __init__(self, other: Callable[[Any], object] | None, check: Callable[[], None]) -> None:
+        self._other, self._check = other, check
+        self._left, self._next_check = MAX_VALUES, _PACE
+
+    def take(self, data: bytes, at: int, count: int, depth: int) -> tuple[list[Any], int]:
+        """The `count` values from `at` on, and where they end."""
+        # Parts are counted when promised, or each level of nesting could spend the same allowance.
+        self._left -= count
+        if depth > MAX_DEPTH or self._left < 0:
+            raise NotData("it is too deep or has too many parts")
+        values: list[Any] = []
+        while count:
+            count -= 1
+            if at > self._next_check:
+                self._next_check = at + _PACE
+                self._check()
+            if (first := data[at]) in _CONSTANTS:
+                values.append(_CONSTANTS[first])
+                at += 1
+                continue
+            if first == _FLOAT_TAG:
+                values += _FLOAT.unpack_from(data, at + 1)
+                at += 1 + _FLOAT.size
+                continue
+            tag, size = _HEAD.unpack_from(data, at)
+            start = at + _HEAD.size
+            if (at := start + size) > len(data):
+                raise NotData("it is cut short")
+            if tag == b"u":
+                values.append(data[start:at].decode("utf-8", "surrogatepass"))
+            elif tag == b"i":
+                values.append(int.from_bytes(data[start:at], "little", signed=True))
+            elif tag == b"b":
+                values.append(data[start:at])
+            else:
+                parts, at = self.take(data, start, size, depth + 1)
+                values.append(self._collect(tag, parts, at - start))
+        return values, at
+
+    def _collect(self, tag: bytes, parts: list[Any], length: int) -> object:
+        if tag not in (b"d", b"s", b"z"):
+            return tuple(parts) if tag == b"t" else _build(tag, parts, self._other)
+        keys: Iterable[Any] = parts[::2] if tag == b"d" else parts
+        if len(parts) > _MOST_ALIKE or length > _LARGEST_ALIKE:
+            keys = _fair_keys(list(keys), self._check)
+        return dict(zip(keys, parts[1::2], strict=True)) if tag == b"d" else _COLLECTIONS[tag](keys)
 
 
 def _build(tag: bytes, parts: list[Any], other: Callable[[Any], object] | None) -> object:
@@ -180,6 +217,6 @@ def _fair_keys(keys: list[Any], check: Callable[[], None]) -> Iterator[Any]:
     shared = {hex(a) for a, b in zip(hashes, hashes[1:], strict=False) if a == b}  # noqa: RUF007
     for key in keys:
         check()
-        if shared and hex(hash(key)) in shared and len(encode(key, id)) > _LARGEST_ALIKE:
+        if shared and hex(hash(key)) in shared and measure(key, id) > _LARGEST_ALIKE:
             raise NotData(f"keys of over {_LARGEST_ALIKE >> 10} KiB have the same hash")
         yield key

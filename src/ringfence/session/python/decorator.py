@@ -15,6 +15,7 @@ from ringfence.policy.caps import Caps
 from ringfence.policy.errors import UsageError
 from ringfence.policy.sandbox import Sandbox
 from ringfence.session.python.interpreter import PythonGuest
+from ringfence.session.python.messages import CALL
 from ringfence.session.python.packing import pack
 from ringfence.session.session import Session
 
@@ -45,10 +46,10 @@ def _wrap(function: object, sandbox: Sandbox) -> Callable[..., Any]:
         raise UsageError(f"sandboxed takes a Sandbox or a plain function, not {function!r}")
 
     def call(arguments: Any, keywords: Any, cancel: threading.Event | None = None) -> Any:
-        request = ("call", pack(function), arguments, keywords)
+        request = (pack(function), arguments, keywords)
         with _fresh_guest(sandbox) as guest:
             try:
-                return guest._request(request, function.__qualname__, None, cancel)
+                return guest._request(CALL, request, function.__qualname__, None, cancel)
             finally:
                 for text, stream in ((guest.stdout, sys.stdout), (guest.stderr, sys.stderr)):
                     if text:

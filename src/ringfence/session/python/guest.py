@@ -1,12 +1,6 @@
 """The guest's side: runs what the host sends on descriptor 4, and answers on descriptor 3.
 
 Nothing here is a guard, since the code that it runs can change all of it.
-
-    host:  ("setup", sys.path, sys.prefix, tool names, may run programs), then
-           ("eval", code, inputs, or_repr) or ("call", function, arguments, keywords)
-    guest: ("value", data) or ("error", summary, traceback, line), after any number of
-           ("tool", name or proxy, method, arguments, keywords)
-    host:  to each of those, ("return", data) or ("raise", type's name, message)
 """
 
 from __future__ import annotations
@@ -19,7 +13,8 @@ import os
 import site
 import sys
 
-from ringfence.session.python.codec import NotData, decode, encode
+from ringfence.session.python.codec import NotData, decode, encode, measure
+from ringfence.session.python.messages import ERROR, EVAL, INPUT, TOOL, USE, VALUE
 from ringfence.session.python.unpacking import unpack
 
 TYPE_CHECKING = False
@@ -41,7 +36,7 @@ class Proxy:
     def __getattr__(self, method: str) -> Callable[..., Any]:
         if method.startswith("_"):
             raise AttributeError(method)
-        return self._guest.tool(self._number, method)
+        return self._guest.tool((self._number, method), method)
 
     def __dir__(self) -> list[str]:
         return self._methods
@@ -55,52 +50,56 @@ class _Guest:
         self._pid = os.getpid()
         self._channel = _thread.allocate_lock()
         self._running = False
-        self._sources: dict[str, str] = {}
+        self._files: dict[str, str] = {}  # the name in tracebacks of each piece of code
+        self._incoming = open(_FROM_HOST, "rb", closefd=False)  # noqa: SIM115
         self._main = sys.modules["__main__"] = type(sys)("__main__")
 
     def serve(self) -> NoReturn:
         for fd in (_TO_HOST, _FROM_HOST):
             os.set_inheritable(fd, False)
         _signal.signal(_signal.SIGINT, self._interrupt)
-        _, path, prefix, tools, may_run_programs = self._receive()
-        _settle_in(path, prefix, may_run_programs)
-        vars(self._main).update({name: self.tool(name) for name in tools})
+        _settle_in(*self._receive()[1])
         while True:
-            kind, *request = self._receive()
-            reply = self._attempt(self._eval if kind == "eval" else self._call, request)
-            if os.getpid() != self._pid:  # the code forked, and this is its child
-                os._exit(0)
-            with self._channel:
-                _send(reply)
+            kind, values = self._receive()
+            if kind == TOOL:
+                vars(self._main)[values[0]] = self.tool(values[0], values[0])
+            elif kind == INPUT:
+                vars(self._main)[values[0]] = values[1]
+            else:
+                self._reply(self._eval if kind == EVAL else self._call, values)
 
-    def _attempt(self, work: Callable[..., object], request: list[Any]) -> bytes:
+    def _reply(self, work: Callable[..., object], request: list[Any]) -> None:
         try:
             try:
                 self._running = True
                 value = work(*request)
             finally:
                 self._running = False
-            return _encode(("value", value))
+            reply = encode(VALUE, (value,), _stand_in)
         except BaseException as error:
-            return _encode(("error", *self._describe(error)))
-        finally:
-            _flush()
+            reply = encode(ERROR, self._describe(error))
+        _flush()
+        if os.getpid() != self._pid:  # the code forked, and this is its child
+            os._exit(0)
+        with self._channel:
+            _send(reply)
 
     def _eval(self, source: str, inputs: dict[str, Any], or_repr: bool) -> object:
         names = vars(self._main)
         names.update(inputs)
-        file = f"<eval {len(self._sources) + 1}>"
-        self._sources[file] = source
+        file = self._files.setdefault(source, f"<eval {len(self._files) + 1}>")
         tree: Any = compile(source, file, "exec", _ONLY_AST, dont_inherit=True)
         last = tree.body.pop().value if tree.body and isinstance(tree.body[-1], _ast.Expr) else None
         exec(compile(tree, file, "exec", dont_inherit=True), names)
         if last is None:
             return None
         value = eval(compile(_ast.Expression(last), file, "eval", dont_inherit=True), names)
-        try:
-            return value if not or_repr or _encode([value]) else None
-        except NotData:
-            return repr(value)
+        if or_repr:
+            try:
+                measure(value, _stand_in)
+            except NotData:
+                return repr(value)
+        return value
 
     def _call(self, shipped: Any, arguments: Any, keywords: Any) -> object:
         function = unpack(shipped)
@@ -111,29 +110,31 @@ class _Guest:
             return asyncio.run(value)
         return value
 
-    def tool(self, target: str | int, method: str = "") -> Callable[..., Any]:
+    def tool(self, target: str | tuple[int, str], name: str) -> Callable[..., Any]:
         def call(*arguments: Any, **keywords: Any) -> Any:
-            request = _encode(("tool", target, method, arguments, keywords))
+            request = encode(USE, (target, keywords or None, *arguments), _stand_in)
             with self._channel:
                 if not self._running or os.getpid() != self._pid:
                     raise RuntimeError("a tool can be called only by the guest itself, during eval")
                 _flush()
                 _send(request)
-                kind, *reply = self._receive()
-            if kind == "return":
+                kind, reply = self._receive()
+            if kind == VALUE:
                 return reply[0]
             raise _exception(*reply)
 
-        call.__name__ = call.__qualname__ = method or str(target)
+        call.__name__ = call.__qualname__ = name
         return call
 
     def _interrupt(self, *_: object) -> None:
         if self._running and not self._channel.locked():
             raise KeyboardInterrupt
 
-    def _receive(self) -> Any:
-        size = int.from_bytes(_read(4), "little")
-        return decode(_read(size), self._proxy)
+    def _receive(self) -> tuple[bytes, list[Any]]:
+        size = int.from_bytes(self._incoming.read(4), "little")
+        if not size:  # the host has gone
+            os._exit(0)
+        return decode(self._incoming.read(size), self._proxy)
 
     def _proxy(self, parts: Any) -> Proxy:
         return Proxy(self, *parts)
@@ -142,12 +143,13 @@ class _Guest:
         import linecache
         import traceback
 
-        for file, source in self._sources.items():
+        for source, file in self._files.items():
             linecache.cache[file] = (len(source), None, source.splitlines(True), file)
         report = traceback.TracebackException.from_exception(error)
         ours = os.path.dirname(__file__)
         report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
-        lines = [frame.lineno for frame in report.stack if frame.filename in self._sources]
+        files = set(self._files.values())
+        lines = [frame.lineno for frame in report.stack if frame.filename in files]
         line = lines[-1] if lines else error.lineno if isinstance(error, SyntaxError) else None
         name = "TypeError" if isinstance(error, NotData) else type(error).__name__
         summary = f"{name}: {report}".removesuffix(": ")
@@ -189,19 +191,18 @@ class _SiteHooks:
         return next(filter(None, (each.find_spec(name, path) for each in sys.meta_path)), None)
 
 
-def _exception(name: str, message: str) -> BaseException:
-    kind = getattr(builtins, name, None)
-    if isinstance(kind, type) and issubclass(kind, BaseException):
-        try:
-            return kind(message)
-        except TypeError:  # it takes other arguments
-            pass
-    error: BaseException = type(name, (RuntimeError,), {"__module__": "builtins"})(message)
-    return error
+def _exception(name: str, built_in: str, message: str) -> BaseException:
+    """What a tool raised. A type of the host's own is made anew, on the built-in one."""
+    kind: type[BaseException] = getattr(builtins, built_in)
+    if name != built_in:
+        kind = type(
+            name, (RuntimeError if kind is Exception else kind,), {"__module__": "builtins"}
+        )
+    return kind(message)
 
 
-def _encode(message: object) -> bytes:
-    return encode(message, lambda value: value._number if isinstance(value, Proxy) else None)
+def _stand_in(value: object) -> int | None:
+    return value._number if isinstance(value, Proxy) else None
 
 
 def _flush() -> None:
@@ -212,17 +213,7 @@ def _flush() -> None:
             pass
 
 
-def _send(body: bytes) -> None:
-    rest = memoryview(len(body).to_bytes(4, "little") + body)
-    while rest:
+def _send(body: bytearray) -> None:
+    rest = len(body).to_bytes(4, "little") + body
+    while rest:  # only a signal cuts a write short
         rest = rest[os.write(_TO_HOST, rest) :]
-
-
-def _read(size: int) -> bytes:
-    pieces = []
-    while size:
-        pieces.append(os.read(_FROM_HOST, min(size, 1 << 20)))
-        if not pieces[-1]:
-            os._exit(0)
-        size -= len(pieces[-1])
-    return b"".join(pieces)

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from ringfence.policy.caps import Caps
@@ -16,17 +16,18 @@ from ringfence.policy.limits import Limits, limit_denial
 from ringfence.session.output import Output
 from ringfence.session.python.codec import NotData, decode, encode
 from ringfence.session.python.deadline import Deadline, Overdue
-from ringfence.session.python.hosttools import HostTools, Tool
+from ringfence.session.python.hosttools import LONGEST_TEXT, HostTools, Tool
 from ringfence.session.python.installation import search_path
 from ringfence.session.python.link import Ended, Link
+from ringfence.session.python.messages import ERROR, EVAL, INPUT, SETUP, TOOL, USE, VALUE
 
 if TYPE_CHECKING:
     from ringfence.policy.sandbox import Sandbox
     from ringfence.session.command import Flag
     from ringfence.session.engine import Engine
+    from ringfence.settings.layers import Settings
 
 _GRACE = 0.1  # for an interrupted guest to stop by itself, and so keep its variables
-_LONGEST_TEXT = 100_000
 _GRANTS = ("allow_read", "allow_write", "allow_hosts")
 _LOST = "The guest's state was lost, and the next eval starts a new one"
 
@@ -37,15 +38,34 @@ class PythonGuest:
     def __init__(self, engine: Engine, tools: Mapping[str, Tool] | None = None) -> None:
         self.stdout = self.stderr = ""
         self._engine = engine
-        self._tools = HostTools(tools or {})
+        self._tools = HostTools()
         self._link: Link | None = None
-        self._policy = self._granted = engine.settings().sandbox  # what the guest started under
+        # By name, the messages that `provide` made, and those that the present guest has had.
+        self._provided: dict[str, bytearray] = {}
+        self._sent: dict[str, bytearray] = {}
+        self._settings = engine.settings()  # of the last call
+        self._policy = self._granted = self._settings.sandbox  # what the guest started under
         self._deadline, self._owner = Deadline(None), os.getpid()
         self._denials: list[Denial] = []
         self._closed = False
         self._turn = threading.RLock()
         self._busy = False
+        self.provide(tools=tools)
         engine.cleanups.append(self.close)
+
+    def provide(
+        self, inputs: Mapping[str, object] | None = None, *, tools: Mapping[str, Tool] | None = None
+    ) -> None:
+        """Give the guest variables and tools at its next `eval`, and again if it loses its state.
+
+        No code runs, so nobody is asked. A name that was provided before is replaced.
+        """
+        messages = {
+            name: self._encode(INPUT, (name, value), f"the variable {name} cannot be sent: ")
+            for name, value in _checked(inputs).items()
+        }
+        self._tools.add(tools or {})
+        self._provided.update(messages | {name: encode(TOOL, [name]) for name in tools or ()})
 
     def eval(
         self,
@@ -64,21 +84,16 @@ class PythonGuest:
         """
         if not isinstance(code, str):
             raise UsageError(f"code must be text, not {type(code).__name__}")
-        if not isinstance(inputs, Mapping | None) or not all(
-            isinstance(name, str) for name in inputs or ()
-        ):
-            raise UsageError('inputs must map names to values, such as {"x": 1}')
-        self._vet(code, cancel)
-        return self._eval(code, inputs, timeout, or_repr=or_repr, cancel=cancel)
+        request = (code.removeprefix("\ufeff"), _checked(inputs), or_repr)
+        if not self._closed and (settings := self._engine.settings()).approval == "unless-trusted":
+            self._vet(code, settings.approval_timeout, cancel)
+        return self._request(EVAL, request, code, timeout, cancel)
 
-    def _vet(self, code: str, cancel: Flag | None) -> None:
+    def _vet(self, code: str, patience: float, cancel: Flag | None) -> None:
         """No Python is known to be safe, so `unless-trusted` asks about all of it."""
-        settings = self._engine.settings()
-        if settings.approval != "unless-trusted" or self._closed:
-            return
         from ringfence.session.request import untrusted_request
 
-        request = untrusted_request("python", code, settings.approval_timeout)
+        request = untrusted_request("python", code, patience)
         text = request.text.replace(request.title, "Run this Python code?", 1)
         outcome = self._engine.consent.ask(request.replace(text=text), cancel, ("python", code))
         if not outcome.allowed:
@@ -86,19 +101,6 @@ class PythonGuest:
             denial = Denial("capability", "run", "Python code", outcome.reason, remedy)
             self.stdout = self.stderr = ""
             raise PermissionDenied(denial, f"not run: {outcome.reason}")
-
-    def _eval(
-        self,
-        code: str,
-        inputs: Mapping[str, object] | None = None,
-        timeout: float | None = None,
-        *,
-        or_repr: bool = False,
-        cancel: Flag | None = None,
-    ) -> Any:
-        """As `eval`, for code that is ringfence's own or has been vetted."""
-        request = ("eval", code.removeprefix("\ufeff"), dict(inputs or {}), or_repr)
-        return self._request(request, code, timeout, cancel)
 
     def close(self) -> None:
         """End the guest and all that it started."""
@@ -120,8 +122,19 @@ class PythonGuest:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _encode(self, kind: bytes, values: Sequence[object], subject: str = "") -> bytearray:
+        try:
+            return encode(kind, values, self._tools.stand_in)
+        except NotData as error:
+            raise UsageError(f"{subject}{error}. Wrap a host object in HostProxy") from None
+
     def _request(
-        self, request: tuple[object, ...], shown: str, timeout: float | None, cancel: Flag | None
+        self,
+        kind: bytes,
+        request: Sequence[object],
+        shown: str,
+        timeout: float | None,
+        cancel: Flag | None,
     ) -> Any:
         if os.getpid() != self._owner:
             raise UsageError("the guest belongs to the process that opened it. Open a new session")
@@ -132,16 +145,16 @@ class PythonGuest:
                     if self._closed
                     else "a tool cannot call eval on the guest that called it"
                 )
-            sandbox = self._engine.settings().sandbox
-            timeout = sandbox.limits.narrow(Limits(timeout)).timeout
-            try:
-                body = encode(request, self._tools.stand_in)
-            except NotData as error:
-                raise UsageError(f"{error}. Wrap a host object in HostProxy") from None
-            self._busy, self._denials, failed = True, [], True
             self.stdout = self.stderr = ""
+            settings = self._engine.settings()
+            sandbox, limit = settings.sandbox, settings.sandbox.limits.timeout
+            timeout = limit if timeout is None else sandbox.limits.narrow(Limits(timeout)).timeout
+            body = self._encode(kind, request)
+            if cancel and cancel.is_set():
+                raise ScriptError("the call was cancelled, so nothing was run")
+            self._busy, self._denials, failed = True, [], True
             try:
-                link = self._started(sandbox)
+                link = self._started(settings)
                 self._deadline = link.backstop.deadline = Deadline(timeout, cancel)
                 if self._closed:  # by another thread, while it was starting
                     self._deadline.cancel()
@@ -153,31 +166,29 @@ class PythonGuest:
                 self._engine.audit.record("python", command=shown, exit_code=int(failed))
                 self._engine.record_denials(self._denials)
 
-    def _started(self, sandbox: Sandbox) -> Link:
-        policy = self._engine.configuration.without_grants()
-        is_revoked = any(
-            not set(getattr(self._granted, name) or ()) <= set(getattr(sandbox, name) or ())
-            for name in _GRANTS
-        )
-        if self._link and (is_revoked or policy != self._policy):
+    def _started(self, settings: Settings) -> Link:
+        """The link to a guest that runs under `settings`."""
+        if self._link and settings is self._settings:
+            return self._link
+        policy, sandbox = self._engine.configuration.without_grants(), settings.sandbox
+        if self._link and (policy != self._policy or _has_lost_a_grant(self._granted, sandbox)):
             self._discard()
             raise ScriptError(f"the policy has changed, so nothing was run. {_LOST}")
         if self._link is None:
-            backend = self._engine.settings().backend
-            self._link = Link(self._engine.runner, sandbox, backend)
-            self._policy, self._granted = policy, sandbox
+            self._link = Link(self._engine.runner, sandbox, settings.backend)
+            self._policy, self._granted, self._sent = policy, sandbox, {}
             may_run_programs = Caps.SHELL not in sandbox.denied
-            self._link.send(
-                encode(("setup", search_path(), sys.prefix, self._tools.names, may_run_programs))
-            )
+            self._link.send(encode(SETUP, (search_path(), sys.prefix, may_run_programs)))
+        self._settings = settings
         return self._link
 
-    def _converse(self, link: Link, body: bytes, sandbox: Sandbox) -> Any:
+    def _converse(self, link: Link, body: bytearray, sandbox: Sandbox) -> Any:
         link.outputs = [Output(sandbox.limits.output) for _ in link.outputs]
         try:
             try:
+                self._send_provided(link)
                 link.send(body)
-                reply = self._await_reply(link, sandbox)
+                kind, reply = self._await_reply(link, sandbox)
             except (Overdue, Ended, NotData) as error:
                 if self._deadline.left() <= 0:
                     self._overdue(link)
@@ -191,51 +202,40 @@ class PythonGuest:
             self.stdout, self.stderr = (
                 each.value().decode(errors="replace") for each in link.outputs
             )
-        if reply[0] == "value":
+        if kind == VALUE:
             self._denials += link.run.news()
-            return reply[1]
-        summary, traceback = reply[1][:_LONGEST_TEXT], reply[2][-_LONGEST_TEXT:]
-        line = reply[3] if reply[3] and 0 < reply[3] < 1 << 31 else None
+            return reply[0]
+        summary, traceback = reply[0][:LONGEST_TEXT], reply[1][-LONGEST_TEXT:]
+        line = reply[2] if reply[2] and 0 < reply[2] < 1 << 31 else None
         self._denials += link.run.news(traceback)
         raise ScriptError(summary, line=line, traceback=traceback, denials=tuple(self._denials))
 
-    def _await_reply(self, link: Link, sandbox: Sandbox) -> Any:
-        deadline = self._deadline
-        while True:
-            match message := decode(link.receive(deadline), self._tools.proxy, deadline.check):
-                case ("value", _) | ("error", str(), str(), int() | None):
-                    return message
-                case ("tool", target, str(method), tuple(arguments), dict(keywords)):
-                    link.send(self._answer(target, method, arguments, keywords, sandbox))
-                case _:
-                    raise NotData("a message of no known kind")
+    def _send_provided(self, link: Link) -> None:
+        provided = self._provided.copy()
+        for name, message in provided.items():
+            if message is not self._sent.get(name):
+                link.send(message)
+        self._sent = provided
 
-    def _answer(
-        self,
-        target: object,
-        method: str,
-        arguments: tuple[Any, ...],
-        keywords: dict[Any, Any],
-        sandbox: Sandbox,
-    ) -> bytes:
-        try:
-            function = self._tools.find(target, method, sandbox)
-            value = self._tools.settle(function(*arguments, **keywords), self._deadline)
-            return encode(("return", value), self._tools.stand_in)
-        except PermissionDenied as error:
-            self._denials = [*self._denials[-99:], error.denial]
-            return encode(("raise", "PermissionError", str(error)))
-        except Exception as error:
-            name = "TypeError" if isinstance(error, NotData) else type(error).__name__
-            return encode(("raise", name, _message(error)))
+    def _await_reply(self, link: Link, sandbox: Sandbox) -> tuple[bytes, list[Any]]:
+        deadline, tools = self._deadline, self._tools
+        proxy, check = tools.proxy, deadline.check
+        while (message := decode(link.receive(deadline), proxy, check))[0] == USE:
+            link.send(tools.answer(message[1], sandbox, deadline, self._denials))
+        match message:
+            case kind, [_] if kind == VALUE:
+                return message
+            case kind, [str(), str(), int() | None] if kind == ERROR:
+                return message
+        raise NotData("a message of no known kind")
 
     def _overdue(self, link: Link) -> NoReturn:
         """Interrupt the guest. One that is deep in C code will not hear that, and is killed."""
         link.run.cell.signal(signal.SIGINT)
         grace = link.backstop.deadline = Deadline(_GRACE)
         try:
-            reply = decode(link.receive(grace), check=grace.check)
-            survived = isinstance(reply, tuple) and reply[:2] == ("error", "KeyboardInterrupt")
+            kind, reply = decode(link.receive(grace), check=grace.check)
+            survived = kind == ERROR and reply[:1] == ["KeyboardInterrupt"]
         except (Overdue, Ended, NotData):
             survived = False
         except BaseException:
@@ -269,9 +269,15 @@ class PythonGuest:
             link.close()
 
 
-def _message(error: Exception) -> str:
-    is_key = isinstance(error, KeyError) and len(error.args) == 1
-    try:
-        return str(error.args[0] if is_key else error)[:_LONGEST_TEXT]
-    except ValueError:  # it holds an integer of the guest's, with too many digits to spell
-        return ""
+def _checked(inputs: Mapping[str, object] | None) -> dict[str, object]:
+    if inputs is None:
+        return {}
+    if not isinstance(inputs, Mapping) or not all(isinstance(name, str) for name in inputs):
+        raise UsageError('inputs must map names to values, such as {"x": 1}')
+    return dict(inputs)
+
+
+def _has_lost_a_grant(before: Sandbox, now: Sandbox) -> bool:
+    return any(
+        not set(getattr(before, name) or ()) <= set(getattr(now, name) or ()) for name in _GRANTS
+    )

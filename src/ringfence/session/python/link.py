@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 
 _GUEST = "ringfence.session.python.guest"
 _CHUNK = 1 << 16
-_TICK = 0.02
+_TICK, _TICK_MS = 0.02, 20
 _MOST_LATE = 1.0
-_FRAMING = 1 << 24  # the tags and sizes around the most data that a message may hold
+_LONGEST_MESSAGE = MAX_BYTES + (20 << 20)  # with room for the most tags, sizes and floats
 
 
 class Ended(Exception):
@@ -64,7 +64,7 @@ class Link:
 
     def __init__(self, runner: Runner, sandbox: Sandbox, backend: str | None) -> None:
         self.outputs = [Output(sandbox.limits.output), Output(sandbox.limits.output)]
-        self._incoming, self._outgoing = bytearray(), memoryview(b"")
+        self._incoming, self._outgoing = bytearray(), bytearray()
         self._outcome: Result | BaseException | None = None
         self._fds: list[int] = []
         self.backstop = _Backstop()
@@ -88,7 +88,9 @@ class Link:
             for fd in theirs:
                 os.close(fd)
         self._from_guest, self._to_guest = self._fds[2:]
-        self._poll = select.poll()
+        self._poll, self._printing = select.poll(), select.poll()
+        for fd in self._fds[:2]:
+            self._printing.register(fd, select.POLLIN)
         for fd in self._fds[:3]:
             self._poll.register(fd, select.POLLIN)
         # Limits and protected paths need watching between evals too: the guest may have threads.
@@ -101,58 +103,62 @@ class Link:
         except BaseException as error:
             self._outcome = error
 
-    def send(self, body: bytes) -> None:
-        self._outgoing = memoryview(
-            b"".join([self._outgoing, len(body).to_bytes(4, "little"), body])
-        )
-        self._write()
+    def send(self, body: bytearray) -> None:
+        """Whatever the pipe has no room for is written during `receive`."""
+        framed = len(body).to_bytes(4, "little") + body
+        if self._outgoing:
+            self._outgoing += framed
+        elif (written := self._write(framed)) < len(framed):
+            self._outgoing += framed[written:]
+            self._poll.register(self._to_guest, select.POLLOUT)
 
     def receive(self, deadline: Deadline) -> bytes:
         """The next message. Raises `Ended`, `Overdue` or `NotData`."""
-        while (message := self._message()) is None:
-            if (left := deadline.left()) <= 0:
-                raise Overdue
-            for fd, _ in self._poll.poll(min(left, _TICK) * 1000):
+        while (left := deadline.left()) > 0:
+            for fd, _ in self._poll.poll(_TICK_MS if left > _TICK else left * 1000):
                 if fd == self._from_guest:
-                    self._read_channel()
+                    if (message := self._read_message()) is not None:
+                        return message
                 elif fd == self._to_guest:
-                    self._poll.unregister(fd)
-                    self._write()
+                    del self._outgoing[: self._write(self._outgoing)]
+                    if not self._outgoing:
+                        self._poll.unregister(fd)
                 else:
                     self._read_output(fd)
-        return message
+        raise Overdue
 
-    def _message(self) -> bytes | None:
-        if len(self._incoming) < 4:
-            return None
-        end = 4 + int.from_bytes(self._incoming[:4], "little")
-        if end > MAX_BYTES + _FRAMING or self._outgoing:
-            raise NotData("a message that is too large, or out of turn")
-        if len(self._incoming) < end:
-            return None
-        if len(self._incoming) > end:
-            raise NotData("more than one message")
-        message, self._incoming = bytes(memoryview(self._incoming)[4:]), bytearray()
-        return message
-
-    def _write(self) -> None:
+    def _write(self, data: bytes | bytearray) -> int:
         try:
-            self._outgoing = self._outgoing[os.write(self._to_guest, self._outgoing) :]
+            return os.write(self._to_guest, data)
         except BlockingIOError:
-            pass
-        except BrokenPipeError:  # the next `receive` finds it gone
-            self._outgoing = memoryview(b"")
-        if self._outgoing:
-            self._poll.register(self._to_guest, select.POLLOUT)
+            return 0
+        except BrokenPipeError:  # `receive` finds it gone
+            return len(data)
 
-    def _read_channel(self) -> None:
+    def _read_message(self) -> bytes | None:
+        """Read what has come, and return the message if it is now whole."""
+        data: bytes | bytearray
         try:
             data = os.read(self._from_guest, _CHUNK)
         except BlockingIOError:  # it opened our end by way of /proc, and read that itself
-            return
+            return None
         if not data:
             raise Ended
-        self._incoming += data
+        if self._incoming:
+            self._incoming += data
+            data = self._incoming
+        end = 4 + int.from_bytes(data[:4], "little")
+        if end > _LONGEST_MESSAGE or self._outgoing:
+            raise NotData("a message that is too large, or out of turn")
+        if len(data) > end:
+            raise NotData("more than one message")
+        if len(data) < end:
+            self._incoming = self._incoming or bytearray(data)
+            return None
+        if isinstance(data, bytes):
+            return data[4:]
+        self._incoming = bytearray()
+        return bytes(memoryview(data)[4:])
 
     def _read_output(self, fd: int) -> bool:
         try:
@@ -168,7 +174,7 @@ class Link:
 
     def drain(self) -> None:
         """Take what has been printed so far. A guest that goes on printing cannot keep us here."""
-        for fd in self._fds[:2]:
+        for fd, _ in self._printing.poll(0):
             for _ in range(32):
                 if not self._read_output(fd):
                     break
@@ -187,5 +193,6 @@ class Link:
         return self._outcome
 
     def _close_descriptors(self) -> None:
+        self._printing = select.poll()  # or `drain` would read whatever gets these numbers next
         while self._fds:
             os.close(self._fds.pop())

@@ -12,7 +12,7 @@ from typing import Any
 from ringfence.policy.errors import UsageError
 from ringfence.policy.paths import is_within
 from ringfence.policy.proxy import HostProxy
-from ringfence.session.python.codec import DATA, NotData, encode
+from ringfence.session.python.codec import DATA, NotData, measure
 from ringfence.session.python.installation import package_folders
 
 
@@ -28,7 +28,7 @@ def pack(first: FunctionType) -> list[Any]:
                 functions.append(value)
             return "function", functions.index(value)
         try:
-            encode(value, lambda each: 0 if isinstance(each, HostProxy) else None)
+            measure(value, lambda each: 0 if isinstance(each, HostProxy) else None)
         except NotData:
             raise UsageError(
                 f"{user.__qualname__} uses {name}, a {type(value).__name__}, which cannot be sent "
