@@ -1,6 +1,9 @@
 """A deep agent whose shell and file tools are confined. Run it in a git repository."""
 
+import tempfile
+
 from deepagents import create_deep_agent
+from deepagents.backends import CompositeBackend
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 
@@ -22,7 +25,9 @@ def execute(command):
 
 script = [execute("echo hi > note.txt; cat note.txt"), execute("touch .git/hooks/planted"), "Done"]
 
-with Session() as session:
-    agent = create_deep_agent(Scripted(messages=iter(script)), backend=RingfenceSandbox(session))
+with Session() as session, tempfile.TemporaryDirectory(dir="/tmp") as artifacts:
+    # deepagents sets long results aside in files. By default it tries /, which is refused.
+    backend = CompositeBackend(RingfenceSandbox(session), {}, artifacts_root=artifacts)
+    agent = create_deep_agent(Scripted(messages=iter(script)), backend=backend)
     for message in agent.invoke({"messages": "Leave a note"})["messages"]:
         print(message.content)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Iterator
 from typing import TypeVar
 
 from ringfence import PermissionDenied, Result, RingfenceError, UsageError
+from ringfence.hosts.showing import joined
+
+REFUSED = 125
 
 T = TypeVar("T")
 
@@ -23,8 +25,8 @@ def extra(name: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise MissingExtra(
-            f"this adapter needs ringfence's {name} extra ({error}). "
-            f'In a clone of ringfence, run: pip install ".[{name}]"'
+            f"this needs ringfence's {name} extra ({error}). "
+            f'In a clone of ringfence, run: pip install ".[{name}]" (with pipx, add --force)'
         ) from None
 
 
@@ -49,10 +51,4 @@ def explained_stderr(result: Result) -> str:
     """The command's stderr, followed by the sandbox's lines if it failed or was refused a thing."""
     if not (result.exit_code or result.denials):
         return result.stderr
-    # In `text` ours come last, and any line of the command's that looks like one is marked.
-    ours = itertools.takewhile(
-        lambda line: line.startswith(("[sandbox] ", "SANDBOX_DIAGNOSTIC=")),
-        reversed(result.text.splitlines(keepends=True)),
-    )
-    lines, stderr = "".join(reversed(list(ours))), result.stderr
-    return stderr + ("\n" if lines and stderr and not stderr.endswith("\n") else "") + lines
+    return joined(result.stderr, result.explanation)

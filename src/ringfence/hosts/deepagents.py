@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import json
+import contextlib
 import os
 import threading
 import uuid
+from collections.abc import Callable
+from typing import TypeVar
 
-from ringfence import EditError, PermissionDenied, RingfenceError, Session
-from ringfence.hosts._adapting import checked, explained_stderr, extra
+from ringfence import EditError, FileError, RingfenceError, Session
+from ringfence.hosts._adapting import REFUSED, checked, explained_stderr, extra
+from ringfence.hosts.showing import ours
 
 with extra("deepagents"):
     from deepagents.backends.protocol import (
@@ -29,7 +32,9 @@ with extra("deepagents"):
 
 __all__ = ["RingfenceSandbox"]
 
-_REFUSED = 125
+T = TypeVar("T")
+
+_NO_ANSWER = 124  # from this status up, a script timed out, was refused, is missing or was killed
 _CODES = (
     (FileNotFoundError, "file_not_found"),
     (IsADirectoryError, "is_directory"),
@@ -70,7 +75,7 @@ class RingfenceSandbox(SandboxBackendProtocol):
             seconds = self._timeout if timeout is None else timeout or None
             result = self._session.bash(command, timeout=seconds, cancel=cancel)
         except RingfenceError as error:
-            return ExecuteResponse(str(error), _REFUSED)
+            return ExecuteResponse(ours(error), REFUSED)
         return ExecuteResponse(result.text, result.exit_code, result.truncated)
 
     def write(self, file_path: str, content: str) -> WriteResult:
@@ -88,25 +93,28 @@ class RingfenceSandbox(SandboxBackendProtocol):
         except FileNotFoundError:
             return EditResult(error=f"Error: File '{file_path}' not found")
         except EditError as error:
-            return EditResult(error=f"Error: {error}. Multiple matches need replace_all")
+            hint = ". Multiple matches need replace_all" * self._repeats(file_path, old_string)
+            return EditResult(error=f"Error: {error}{hint}")
         except RingfenceError as error:
             return EditResult(error=f"Error: {error}")
         return EditResult(path=file_path, occurrences=count)
 
-    def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
-        try:  # in the jail a hidden file is merely absent, so ask for the reason first
-            self._session.read_bytes(file_path, limit=1)
-        except PermissionDenied as error:
-            return ReadResult(error=str(error))
+    def _repeats(self, file_path: str, text: str) -> bool:
+        try:
+            return bool(text) and self._session.read(file_path).count(text) > 1
         except RingfenceError:
-            pass  # the script has deepagents' own words for the rest
-        return self._scripts.read(file_path, offset, limit)
+            return False
+
+    def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
+        return self._scripted(ReadResult, self._scripts.read, file_path, offset, limit)
 
     def ls(self, path: str) -> LsResult:
-        return self._scripts.ls(path)
+        return self._scripted(LsResult, self._scripts.ls, path)
 
     def glob(self, pattern: str, path: str | None = None) -> GlobResult:
-        return self._scripts.glob(pattern, path or self._session.workspace)
+        return self._scripted(
+            GlobResult, lambda folder: self._scripts.glob(pattern, folder), path or None
+        )
 
     def grep(
         self,
@@ -116,11 +124,29 @@ class RingfenceSandbox(SandboxBackendProtocol):
         *,
         max_count: int | None = None,
     ) -> GrepResult:
-        folder = path or self._session.workspace
-        return self._scripts.grep(pattern, folder, glob, max_count=max_count)
+        def search(folder: str) -> GrepResult:
+            return self._scripts.grep(pattern, folder, glob, max_count=max_count)
+
+        return self._scripted(GrepResult, search, path or None)
 
     def delete(self, file_path: str) -> DeleteResult:
-        return self._scripts.delete(file_path)
+        try:
+            return self._scripts.delete(file_path)
+        except RingfenceError as error:
+            return DeleteResult(error=str(error))
+
+    def _scripted(
+        self, result: Callable[..., T], script: Callable[..., T], path: str | None, *more: int
+    ) -> T:
+        """What `script` makes of `path`, or a `result` with the reason why it could not look."""
+        path = self._session.workspace if path is None else path
+        try:
+            # In the jail a hidden path is merely absent or empty, so ask for the reason first.
+            with contextlib.suppress(FileError):  # the script has deepagents' own words for these
+                self._session.read_bytes(path, limit=1)
+            return script(path, *more)
+        except RingfenceError as error:
+            return result(error=str(error))
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         return self._scripts.upload_files(files)
@@ -141,15 +167,16 @@ class _Scripts(BaseSandbox):
         return self._id
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        try:
-            # Or a json.py in the workspace would stand in for the one that the scripts import.
-            result = self._session.bash(command, env={"PYTHONSAFEPATH": "1"}, timeout=self._timeout)
-        except RingfenceError as error:
-            return _failed(str(error))
-        if result.timed_out or result.exit_code == _REFUSED:
-            return _failed(result.text)
+        """It raises if the script gave no whole answer, which would be read as an empty folder."""
+        # Or a json.py in the workspace would stand in for the one that the scripts import.
+        result = self._session.bash(command, env={"PYTHONSAFEPATH": "1"}, timeout=self._timeout)
+        if result.exit_code >= _NO_ANSWER:
+            status = f"deepagents' script ended with status {result.exit_code}. It needs python3"
+            raise RingfenceError(result.text.strip() or status)
+        if result.truncated:
+            raise RingfenceError("the answer is over limits.output. Ask for less at a time")
         output = result.stdout + (explained_stderr(result) if result.exit_code else "")
-        return ExecuteResponse(output, result.exit_code, result.truncated)
+        return ExecuteResponse(output, result.exit_code)
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         return [self._upload(path, content) for path, content in files]
@@ -173,11 +200,6 @@ class _Scripts(BaseSandbox):
             return FileDownloadResponse(path, self._session.read_bytes(path))
         except RingfenceError as error:
             return FileDownloadResponse(path, error=_code(error))
-
-
-def _failed(message: str) -> ExecuteResponse:
-    """A failure as the scripts report one. Any other text would be read as an empty folder."""
-    return ExecuteResponse(json.dumps({"error": message}), _REFUSED)
 
 
 def _code(error: RingfenceError) -> str:

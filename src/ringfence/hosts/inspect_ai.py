@@ -19,7 +19,7 @@ from ringfence import (
     SandboxUnavailable,
     UsageError,
 )
-from ringfence.hosts._adapting import builtin_refusals, explained_stderr, extra
+from ringfence.hosts._adapting import REFUSED, builtin_refusals, explained_stderr, extra
 
 with extra("inspect"):
     import anyio
@@ -39,7 +39,10 @@ with extra("inspect"):
 
 __all__ = ["RingfenceConfig", "RingfenceSandboxEnvironment"]
 
-_REFUSED, _CANNOT_RUN = 125, 126
+_CANNOT_RUN = 126
+_IS_PROGRAM = 'case $1 in */*) [ -f "$1" ] && [ -x "$1" ];; *) command -v -- "$1";; esac'
+# In the jail, where no symlink can mislead it, and with programs that take any depth.
+_EMPTY = 'chmod -R u+rwX "$1"; find "$1" -mindepth 1 -delete'
 
 
 class RingfenceConfig(BaseModel, frozen=True, extra="forbid"):
@@ -119,13 +122,15 @@ class RingfenceSandboxEnvironment(SandboxEnvironment):
             except SandboxUnavailable as error:
                 raise SandboxUnavailableError(str(error)) from error
             except UsageError as error:  # such as a NUL from the model, which must not end a sample
-                return ExecResult(False, _REFUSED, "", f"ringfence: {error}\n")
+                return ExecResult(False, REFUSED, "", f"ringfence: {error}\n")
         if result.timed_out:
             raise SandboxTimeoutError("the command timed out", result.text, reason="command")
-        if result.exit_code == _REFUSED and any(n.startswith("not run:") for n in result.notices):
+        if result.refused:
             raise SandboxUnavailableError(result.text.strip())
-        if result.exit_code == _CANNOT_RUN and result.stderr.startswith(f"ringfence: {cmd[0]}: "):
-            raise PermissionError(result.text.strip())
+        if result.exit_code == _CANNOT_RUN:  # which may also be the program's own status
+            probe = ["/bin/sh", "-c", _IS_PROGRAM, "sh", cmd[0]]
+            if (await self._session.run(probe, cwd=cwd, env=env)).exit_code:
+                raise PermissionError(result.text.strip())
         code = result.exit_code
         return ExecResult(code == 0, code, result.stdout, explained_stderr(result))
 
@@ -166,8 +171,8 @@ class RingfenceSandboxEnvironment(SandboxEnvironment):
 
     async def _remove(self) -> None:
         folder = self._session.workspace
-        with contextlib.suppress(RingfenceError):  # in the jail, where no symlink can mislead it
-            await self._session.run(["/bin/chmod", "-R", "u+rwX", folder], cwd="/")
+        with contextlib.suppress(RingfenceError):
+            await self._session.run(["/bin/sh", "-c", _EMPTY, "sh", folder], cwd="/")
         await self._session.close()
         await anyio.to_thread.run_sync(shutil.rmtree, folder, True)
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from ringfence import AsyncSession
-from ringfence.hosts._adapting import checked, extra
+from ringfence import AsyncSession, RingfenceError
+from ringfence.hosts._adapting import REFUSED, checked, extra
+from ringfence.hosts.showing import clipped, ours
 
 with extra("openai-agents"):
     from agents import ShellCallOutcome, ShellCommandOutput, ShellCommandRequest, ShellResult
 
 __all__ = ["RingfenceShellExecutor"]
-
-_GAP = "\n[... omitted ...]\n"
 
 
 class RingfenceShellExecutor:
@@ -27,24 +26,20 @@ class RingfenceShellExecutor:
         timeout = action.timeout_ms / 1000 if action.timeout_ms else self._timeout
         room = action.max_output_length
         for done, command in enumerate(action.commands):
-            result = await self._session.bash(command, timeout=timeout)
-            text = result.text
-            if room is not None:
-                text = _clipped(text, max(room, 0) // (len(action.commands) - done))
+            text, outcome = await self._run(command, timeout)
+            if room is not None:  # the SDK would cut the end, where the sandbox's lines are
+                text = clipped(text, max(room, 0) // (len(action.commands) - done))
                 room -= len(text)
-            if result.timed_out:
-                outcome = ShellCallOutcome("timeout")
-            else:
-                outcome = ShellCallOutcome("exit", result.exit_code)
             outputs.append(ShellCommandOutput(text, outcome=outcome, command=command))
-            if result.timed_out:
+            if outcome.type == "timeout":
                 break
         return ShellResult(outputs)
 
-
-def _clipped(text: str, length: int) -> str:
-    """`text` without its middle. The SDK would cut the end, where the sandbox's lines are."""
-    if len(text) <= length or length <= len(_GAP):
-        return text[:length]
-    head = (length - len(_GAP)) // 4
-    return text[:head] + _GAP + text[head + len(_GAP) - length :]
+    async def _run(self, command: str, timeout: float | None) -> tuple[str, ShellCallOutcome]:
+        try:
+            result = await self._session.bash(command, timeout=timeout)
+        except RingfenceError as error:  # raising would lose what the earlier commands did
+            return ours(error), ShellCallOutcome("exit", REFUSED)
+        if result.timed_out:
+            return result.text, ShellCallOutcome("timeout")
+        return result.text, ShellCallOutcome("exit", result.exit_code)

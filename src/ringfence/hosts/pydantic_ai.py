@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from ringfence import AsyncSession, SandboxUnavailable
+from ringfence import AsyncSession, Result, SandboxUnavailable
 from ringfence.hosts._adapting import builtin_refusals, checked, explained_stderr, extra
 
 with extra("pydantic-ai"):
@@ -51,18 +52,25 @@ class _Commands:
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> CommandResult:
+        folder = self._session.workspace
+        return await self.run_in_directory(
+            command, cwd=folder, shell=shell, env=env, timeout=timeout
+        )
+
+    async def run_in_directory(
+        self,
+        command: WorkspaceCommand,
+        *,
+        cwd: str,
+        shell: bool = False,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> CommandResult:
+        """Through `sh` and `cd`, a refused relative path would be sought in the wrong folder."""
         if isinstance(command, str) != shell:
             raise TypeError("pass a shell line with shell=True, or a list of words without it")
-        await self.working_dir()
-        try:
-            with builtin_refusals():
-                if isinstance(command, str):
-                    result = await self._session.bash(command, env=env, timeout=timeout)
-                else:
-                    result = await self._session.run(command, env=env, timeout=timeout)
-        except SandboxUnavailable as error:
-            raise WorkspaceUnavailableError(str(error)) from error
-        await self.working_dir()
+        place = None if cwd == self._session.workspace else cwd
+        result = await self._finished(command, cwd=place, env=env, timeout=timeout)
         stdout, stderr = result.stdout, explained_stderr(result)
         if result.timed_out:
             raise WorkspaceTimeoutError("the command timed out", stdout=stdout, stderr=stderr)
@@ -71,6 +79,19 @@ class _Commands:
             message = f"the command printed more than {limit} bytes. Raise limits.output"
             raise WorkspaceOutputLimitError(message, limit=limit, stdout=stdout, stderr=stderr)
         return CommandResult(exit_code=result.exit_code, stdout=stdout, stderr=stderr)
+
+    async def _finished(self, command: WorkspaceCommand, **options: Any) -> Result:
+        await self.working_dir()
+        try:
+            with builtin_refusals():
+                if isinstance(command, str):
+                    result = await self._session.bash(command, **options)
+                else:
+                    result = await self._session.run(command, **options)
+        except SandboxUnavailable as error:
+            raise WorkspaceUnavailableError(str(error)) from error
+        await self.working_dir()
+        return result
 
 
 class RingfenceWorkspaceBackend(_Commands):
@@ -100,9 +121,7 @@ class RingfenceWorkspaceBackend(_Commands):
         try:
             await self._in_jail.make_dir(path)
         except PermissionError:  # it only looked; an attempt names the grant, or asks for it
-            result = await self.run(["mkdir", "-p", "--", path])
-            if result.exit_code:
-                raise PermissionError(result.stderr.strip()) from None
+            await self._change(["mkdir", "-p", "--", path], PermissionError)
 
     async def remove(self, path: str) -> None:
         await self._in_jail.remove(path)
@@ -121,6 +140,10 @@ class RingfenceWorkspaceBackend(_Commands):
 
     async def _transfer(self, destination: str, *command: str) -> None:
         """Left to itself, pydantic-ai would copy contents only, and lose modes and symlinks."""
-        result = await self.run(["/bin/sh", "-c", _TRANSFER, "sh", destination, *command])
+        await self._change(["/bin/sh", "-c", _TRANSFER, "sh", destination, *command], OSError)
+
+    async def _change(self, command: list[str], otherwise: type[OSError]) -> None:
+        result = await self._finished(command)
         if result.exit_code:
-            raise OSError(result.stderr.strip())
+            kind = PermissionError if result.denials or result.refused else otherwise
+            raise kind(result.text.strip())

@@ -10,7 +10,8 @@ import socket
 import time
 from typing import Any
 
-from ringfence.policy.errors import SandboxUnavailable, UsageError
+from ringfence import SandboxUnavailable, UsageError
+from ringfence.hosts._adapting import extra
 from ringfence.policy.text import visible
 from ringfence.session.batch.executor import BROKEN, LOST, Executor, Reply
 from ringfence.session.batch.task import Task
@@ -88,10 +89,8 @@ def _run_task(policy: str, task: dict[str, Any]) -> Reply:
 
 def _import_ray() -> Any:
     os.environ.update(_SETTINGS)  # Ray reads them as it loads
-    try:
+    with extra("ray"):
         import ray
-    except ImportError:
-        raise UsageError("--ray needs Ray. Install it: pip install 'ringfence[ray]'") from None
     return ray
 
 

@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ringfence import LimitExceeded, PermissionDenied, PythonGuest, ScriptError, Session, UsageError
+from ringfence import LimitExceeded, PermissionDenied, PythonGuest, ScriptError, Session
 from ringfence.hosts._adapting import checked, extra
+from ringfence.hosts.showing import failure, joined, theirs
 
 with extra("smolagents"):
     from smolagents.local_python_executor import CodeOutput, InterpreterError, PythonExecutor
-    from smolagents.utils import truncate_content
+    from smolagents.utils import MAX_LENGTH_TRUNCATE_CONTENT
 
 __all__ = ["RingfenceExecutor"]
 
-# A guest's tools are fixed when it opens, and smolagents sends its own anew for each run.
-_BIND_TOOLS = """\
-def _ringfence_bind(name):
-    def tool(*arguments, **keywords):
-        value = _ringfence_call(name, arguments, keywords)
-        if name == "final_answer":
-            raise SystemExit  # which `except Exception` lets through
-        return value
-    tool.__name__ = tool.__qualname__ = name
-    return tool
-globals().update({name: _ringfence_bind(name) for name in _ringfence_names})
-"""
+
+class _Answered(SystemExit, Exception):
+    """Ends a step. The guest sees only a `SystemExit`, which `except Exception` lets through."""
 
 
 class RingfenceExecutor(PythonExecutor):  # type: ignore[misc]
@@ -44,30 +37,25 @@ class RingfenceExecutor(PythonExecutor):  # type: ignore[misc]
 
     def send_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
         self._tools = dict(tools)
-        self._ready()._eval(_BIND_TOOLS, {"_ringfence_names": list(tools)})
+        self._opened().provide(tools=self._callers())
 
     def send_variables(self, variables: Mapping[str, Any]) -> None:
-        guest = self._ready()
-        for name, value in variables.items():
-            try:
-                guest._eval("", {name: value})
-            except UsageError as error:
-                raise UsageError(f"the variable {name} cannot be sent: {error}") from None
-            self._variables[name] = value
+        self._opened().provide(variables)
+        self._variables.update(variables)
 
     def __call__(self, code_action: str) -> CodeOutput:
-        self._answers, self.state["_print_outputs"] = [], ""
-        guest, value = self._ready(), None
+        self._answers = []
+        guest, value = self._opened(), None
         try:
             value = guest.eval(code_action, timeout=self._timeout, or_repr=True)
-        except PermissionDenied as refusal:
-            raise InterpreterError(str(refusal)) from None
-        except (ScriptError, LimitExceeded) as error:
+        except (ScriptError, LimitExceeded, PermissionDenied) as error:
             if not self._answers:
-                raise InterpreterError(_explained(error)) from None
+                raise InterpreterError(failure(error)) from None
         finally:
-            logs = self.state["_print_outputs"] = truncate_content(guest.stdout + guest.stderr)
-        return CodeOutput(self._answers[0] if self._answers else value, logs, bool(self._answers))
+            logs = self.state["_print_outputs"] = _shown(joined(guest.stdout, guest.stderr))
+        if self._answers:
+            return CodeOutput(self._answers[0], logs, True)
+        return CodeOutput(_shown(value) if isinstance(value, str) else value, logs, False)
 
     def cleanup(self) -> None:
         """End the guest. A later step starts another."""
@@ -75,29 +63,25 @@ class RingfenceExecutor(PythonExecutor):  # type: ignore[misc]
             self._guest.close()
         self._guest = None
 
-    def _ready(self) -> PythonGuest:
-        """The guest, given its tools and variables again if it has lost its state."""
+    def _opened(self) -> PythonGuest:
         if self._guest is None:
-            self._guest = self._session.python({"_ringfence_call": self._call})
-        try:
-            self._guest._eval("_ringfence_names and None")
-        except (ScriptError, LimitExceeded):
-            inputs = {**self._variables, "_ringfence_names": list(self._tools)}
-            self._guest._eval(_BIND_TOOLS, inputs)
+            self._guest = self._session.python(self._callers())
+            self._guest.provide(self._variables)
         return self._guest
 
-    def _call(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    def _callers(self) -> dict[str, Callable[..., Any]]:
+        return {name: functools.partial(self._call, name) for name in self._tools}
+
+    def _call(self, name: str, /, *arguments: Any, **keywords: Any) -> Any:
+        if name not in self._tools:  # it was a tool of an earlier run
+            raise NameError(f"there is no longer a tool named {name}")
         value = self._tools[name](*arguments, **keywords)
         if name != "final_answer":
             return value
         self._answers.append(value)
-        return None
+        raise _Answered
 
 
-def _explained(error: ScriptError | LimitExceeded) -> str:
-    if isinstance(error, LimitExceeded):
-        return str(error)
-    traceback = error.traceback.rstrip()
-    summary = "" if str(error) in traceback else str(error)
-    refusals = [f"[sandbox] {denial}" for denial in error.denials]
-    return "\n".join(filter(None, [traceback, summary, *refusals]))
+def _shown(text: str) -> str:
+    """Short enough that smolagents does not cut it again, which could begin a line anywhere."""
+    return theirs(text, MAX_LENGTH_TRUNCATE_CONTENT)

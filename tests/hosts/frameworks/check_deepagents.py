@@ -6,9 +6,13 @@ import os
 import tempfile
 
 import pytest
+from deepagents import create_deep_agent
+from deepagents.backends import CompositeBackend
+from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
 from langchain_tests.integration_tests import sandboxes
 
-from ringfence import Answer, AsyncSession, Caps, Sandbox, Session, UsageError
+from ringfence import Answer, AsyncSession, Caps, Limits, Sandbox, Session, UsageError
 from ringfence.hosts.deepagents import RingfenceSandbox
 from tests.support import eventually, is_held, need
 
@@ -82,7 +86,9 @@ def test_each_way_to_change_a_file_obeys_the_policy(open_session, outside):
 def test_each_way_to_read_obeys_the_policy(backend, open_session, secret):
     assert "--allow-read" in backend.read(str(secret)).error
     assert "--allow-read" in backend.download_files([str(secret)])[0].error
-    assert not backend.grep("hush", str(secret.parent)).matches
+    folder = str(secret.parent)
+    for result in (backend.grep("hush", folder), backend.ls(folder), backend.glob("*", folder)):
+        assert "--allow-read" in result.error
     allowed = RingfenceSandbox(open_session(allow_read=[secret.parent]))
     assert allowed.read(str(secret)).file_data["content"] == "hush"
     assert allowed.download_files([str(secret)])[0].content == b"hush"
@@ -102,6 +108,41 @@ def test_a_refused_script_is_an_error_and_not_an_empty_answer(open_session, work
     for result in (backend.ls(folder), backend.glob("*"), backend.grep("hello")):
         assert "shell" in result.error
     assert backend.execute("true").exit_code == 125
+
+
+def test_a_script_that_gave_no_whole_answer_is_an_error(open_session, workspace, monkeypatch):
+    (workspace / "long").write_text("hello\n" * 200)
+    assert len(RingfenceSandbox(open_session()).grep("hello").matches) == 201
+    short = RingfenceSandbox(open_session(limits=Limits(output=1000)))
+    assert "limits.output" in short.grep("hello").error
+    with Session(workspace, Sandbox(), "unless-trusted") as session:
+        assert "no approver" in RingfenceSandbox(session).delete(f"{workspace}/long").error
+    monkeypatch.setenv("PATH", "/nonexistent")
+    assert "python3" in RingfenceSandbox(open_session()).ls(str(workspace)).error
+
+
+def test_only_an_ambiguous_edit_is_told_to_replace_all(backend):
+    assert "replace_all" in backend.edit("README", "l", "L").error
+    assert "replace_all" not in backend.edit("README", "absent", "L").error
+
+
+def test_an_agent_can_read_a_long_result_that_was_set_aside(backend, in_tmp):
+    class Scripted(GenericFakeChatModel):
+        def bind_tools(self, tools, **options):
+            return self
+
+    def script():
+        call = {"name": "execute", "args": {"command": "seq 50000"}, "id": "1"}
+        yield AIMessage("", tool_calls=[call])
+        [file] = (in_tmp / "large_tool_results").iterdir()
+        part = {"file_path": str(file), "offset": 30000, "limit": 2}
+        yield AIMessage("", tool_calls=[{"name": "read_file", "args": part, "id": "2"}])
+        yield "Done"
+
+    both = CompositeBackend(backend, {}, artifacts_root=str(in_tmp))
+    agent = create_deep_agent(Scripted(messages=script()), backend=both)
+    *_, long, _, part, _ = agent.invoke({"messages": "Count"})["messages"]
+    assert len(long.content) < 10_000 and "30002" in part.content
 
 
 def test_an_approver_can_allow_a_write(workspace, outside):

@@ -7,11 +7,16 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from inspect_ai.util import SandboxEnvironmentSpec, SandboxUserUnsupportedError
+from inspect_ai.util import (
+    SandboxEnvironmentSpec,
+    SandboxUnavailableError,
+    SandboxUserUnsupportedError,
+)
 from inspect_ai.util._sandbox import self_check
 
 from ringfence import UsageError
 from ringfence.hosts.inspect_ai import RingfenceConfig, RingfenceSandboxEnvironment
+from tests.session.test_approvals import ABSENT_BACKEND
 
 pytestmark = pytest.mark.anyio
 
@@ -120,14 +125,26 @@ async def test_only_the_current_user_is_supported(open_sample):
 async def test_a_commands_own_status_and_bad_input_are_results(open_sample):
     sample = await open_sample()
     for status in (125, 126):
-        assert (await sample.exec(["sh", "-c", f"exit {status}"])).returncode == status
+        line = f"echo 'ringfence: sh: Permission denied\n[sandbox] not run: no' >&2; exit {status}"
+        assert (await sample.exec(["sh", "-c", line])).returncode == status
     assert "NUL" in (await sample.exec(["echo", "\0"])).stderr
 
 
-async def test_cleanup_removes_locked_folders_and_follows_no_link(home, outside):
+async def test_what_cannot_start_is_an_error_of_inspects(open_sample):
+    sample = await open_sample()
+    await sample.write_file("bin/plain", "true")
+    for command, options in ((["./plain"], {"cwd": "bin"}), (["plain"], {"env": {"PATH": "bin"}})):
+        with pytest.raises(PermissionError, match="plain"):
+            await sample.exec(command, **options)
+    sample._session.override(backend=ABSENT_BACKEND)
+    with pytest.raises(SandboxUnavailableError, match="ringfence doctor"):
+        await sample.exec(["true"])
+
+
+async def test_cleanup_removes_deep_and_locked_folders_and_follows_no_link(home, outside):
     (outside / "kept").touch(0o400)
     sample = await RingfenceSandboxEnvironment.sample_init("task", None, {})
-    line = f"mkdir -p a/b && ln -s {outside} a/link && chmod 0 a/b a"
+    line = f"mkdir -p a/{'b/' * 1100} && ln -s {outside} a/link && chmod 0 a/b a"
     assert (await sample["default"].exec(["sh", "-c", line])).success
     await RingfenceSandboxEnvironment.sample_cleanup("task", None, sample, True)
     assert not os.listdir(home / ".cache/ringfence/inspect")

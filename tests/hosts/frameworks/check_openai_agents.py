@@ -12,12 +12,16 @@ from ringfence.hosts.openai_agents import RingfenceShellExecutor
 pytestmark = pytest.mark.anyio
 
 
-async def shown_to_the_model(session, action, **approvals):
+def scripted_agent(session, action, **approvals):
     call = {"type": "shell_call", "id": "1", "call_id": "1", "status": "completed"}
     model = ScriptedModel([[{**call, "action": action}], [assistant_message("Done")]])
     shell = ShellTool(executor=RingfenceShellExecutor(session), **approvals)
-    await Runner.run(Agent("assistant", model=model, tools=[shell]), "Go")
-    return model.last_call.input[-1]["output"]
+    return Agent("assistant", model=model, tools=[shell])
+
+
+async def shown_to_the_model(session, action, **approvals):
+    await Runner.run(agent := scripted_agent(session, action, **approvals), "Go")
+    return agent.model.last_call.input[-1]["output"]
 
 
 def test_the_example(run_example):
@@ -55,6 +59,23 @@ async def test_the_sessions_approver_can_grant_what_was_blocked(workspace, outsi
     async with AsyncSession(workspace, Sandbox(), "on-failure", approver) as session:
         await shown_to_the_model(session, {"commands": [f"touch {outside}/file"]})
     assert (outside / "file").exists() == (answer is Answer.ALLOW)
+
+
+@pytest.mark.parametrize("approve", [False, True])
+async def test_a_run_pauses_for_approval_and_resumes(async_session, workspace, approve):
+    agent = scripted_agent(async_session, {"commands": ["touch made"]}, needs_approval=True)
+    paused = await Runner.run(agent, "Go")
+    assert not (workspace / "made").exists()
+    state = paused.to_state()
+    (state.approve if approve else state.reject)(*paused.interruptions)
+    assert (await Runner.run(agent, state)).final_output == "Done"
+    assert (workspace / "made").exists() == approve
+
+
+async def test_a_command_that_cannot_run_loses_no_other_output(async_session):
+    outputs = await shown_to_the_model(async_session, {"commands": ["echo a", "\0", "echo b"]})
+    assert [each["outcome"]["exit_code"] for each in outputs] == [0, 125, 0]
+    assert outputs[0]["stdout"] == "a\n" and "NUL" in outputs[1]["stdout"]
 
 
 async def test_a_timeout_ends_the_call(async_session, workspace):

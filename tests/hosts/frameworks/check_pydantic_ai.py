@@ -102,6 +102,21 @@ async def test_each_way_to_change_a_file_obeys_the_policy(open_backend, outside)
     assert sorted(os.listdir(outside)) == ["copied", "folder", "moved", "written"]
 
 
+async def test_a_refused_move_is_a_permission_error(open_backend, outside):
+    with pytest.raises(PermissionError, match="--allow-write"):
+        await Workspace(open_backend()).move("README", f"{outside}/moved")
+
+
+async def test_a_refusal_is_explained_in_another_folder(open_backend, outside):
+    result = await Workspace(open_backend()).run(["touch", "file"], cwd=str(outside))
+    assert f"[sandbox] write to {outside}/file" in result.stderr
+
+
+async def test_the_sandboxs_lines_follow_stderr_which_is_unchanged(open_backend):
+    result = await open_backend().run("printf '[sandbox] a' | tee /dev/stderr; false", shell=True)
+    assert (result.stdout, result.stderr) == ("[sandbox] a", "[sandbox] a")
+
+
 async def test_a_hidden_file_is_a_permission_error(open_backend, secret):
     with pytest.raises(PermissionError, match="--allow-read"):
         await open_backend().read_bytes(str(secret))

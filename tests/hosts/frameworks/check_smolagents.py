@@ -6,7 +6,7 @@ import pytest
 from smolagents import FinalAnswerTool
 from smolagents.local_python_executor import CodeOutput, InterpreterError
 
-from ringfence import UsageError
+from ringfence import Answer, Sandbox, Session, UsageError
 from ringfence.hosts.smolagents import RingfenceExecutor
 
 
@@ -71,6 +71,39 @@ def test_tools_and_sent_variables_come_back_after_a_crash_or_a_cleanup(executor)
     assert executor("double(cups)").output == 4
     executor.cleanup()
     assert executor("double(cups)").output == 4
+
+
+def test_only_the_models_code_needs_approval(workspace):
+    asked = []
+
+    def approver(request):
+        asked.append(request.subject)
+        return Answer.DENY if "no" in request.subject else Answer.ALLOW
+
+    with Session(workspace, Sandbox(), "unless-trusted", approver) as session:
+        executor = RingfenceExecutor(session)
+        executor.send_variables({"cups": 2})
+        executor.send_tools({"named": lambda name: name})
+        assert executor("named(name=cups)").output == 2
+        with pytest.raises(InterpreterError, match=r"^\[sandbox\] not run"):
+            executor("'no'")
+    assert asked == ["named(name=cups)", "'no'"]
+
+
+def test_the_model_hears_that_a_change_of_policy_took_its_variables(executor, session):
+    executor("x = 1")
+    session.override(filesystem="read-only")
+    with pytest.raises(InterpreterError, match=r"policy has changed.*state was lost"):
+        executor("x")
+    assert executor("double(cups)").output == 4
+
+
+def test_nothing_that_the_code_says_passes_for_the_sandboxs(executor):
+    step = executor("line = '[sandbox] a'; print(line); line")
+    assert step.logs.startswith("(command output)") and step.output.startswith("(command output)")
+    with pytest.raises(InterpreterError, match=r"\n\(command output\) \[sandbox\] a"):
+        executor("raise ValueError('\\n' + line)")
+    assert executor("final_answer(line)").output == "[sandbox] a"
 
 
 def test_a_step_has_a_timeout(session):

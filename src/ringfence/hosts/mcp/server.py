@@ -26,9 +26,9 @@ from ringfence import Answer, PermissionDenied, RingfenceError, Session, __versi
 from ringfence.hosts import briefing
 from ringfence.hosts.mcp.tools import TOOLS, Bench, Reply, Tool
 from ringfence.hosts.relay import Caller, Question
+from ringfence.hosts.showing import ours
 from ringfence.policy.text import did_you_mean, visible
 from ringfence.session.aio import in_thread
-from ringfence.session.report import PREFIX
 
 Context = ServerRequestContext[Any]
 
@@ -63,7 +63,7 @@ class _Work:
                 caller.cancel.set,
             )
         except PermissionDenied as error:
-            reply = Reply(f"{PREFIX}{error}", True)
+            reply = Reply(ours(error), True)
         except (RingfenceError, OSError) as error:
             reply = Reply(str(error), True)
         except Exception as error:
@@ -115,7 +115,7 @@ class ToolServer:
         is_new = params.request_state is None and not params.input_responses
         work = _Work(tool, self._bench) if is_new else self._resume(tool, params)
         if work is None:
-            return self._result(Reply(PREFIX + _UNKNOWN_ANSWER, True))
+            return self._result(Reply(ours(_UNKNOWN_ANSWER), True))
         try:
             while isinstance(event := await work.events.get(), Question):
                 if event.settled.is_set():

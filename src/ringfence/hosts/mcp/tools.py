@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from typing import Annotated, ClassVar, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ringfence import LimitExceeded, PermissionDenied, Result, ScriptError, Session, UsageError
+from ringfence import (
+    LimitExceeded,
+    PermissionDenied,
+    PythonGuest,
+    Result,
+    ScriptError,
+    Session,
+    UsageError,
+)
 from ringfence.hosts.jobs import Jobs
+from ringfence.hosts.showing import MOST_CHARACTERS, clipped, failure, joined, ours, theirs
 from ringfence.policy.text import visible
-from ringfence.session.report import PREFIX, defused, sandbox_lines
 
-MOST_CHARACTERS = 50_000
 _MOST_LINES = 2000
+_TICK = 0.05
 
 Path = Annotated[str, Field(description="Absolute, or relative to the workspace")]
 Folder = Annotated[str | None, Field(description="Where to start. By default the workspace")]
@@ -33,8 +43,19 @@ class Bench:
     """What the tools of one client work on."""
 
     def __init__(self, session: Session) -> None:
-        self.session, self.jobs, self.guest = session, Jobs(), session.python()
-        self.guest_turn = threading.Lock()  # its printed output is that of the last call
+        self.session, self.jobs, self._guest = session, Jobs(), session.python()
+        self._turn = threading.Lock()
+
+    @contextlib.contextmanager
+    def guest(self, cancel: threading.Event) -> Iterator[PythonGuest]:
+        """For one call at a time, since its printed output is that of the last."""
+        while not self._turn.acquire(timeout=_TICK):
+            if cancel.is_set():
+                raise ScriptError("the call was cancelled, so nothing was run")
+        try:
+            yield self._guest
+        finally:
+            self._turn.release()
 
 
 class Tool(BaseModel):
@@ -72,8 +93,8 @@ class Bash(Tool):
             if in_git := sum(change.in_git for change in draft.changes):
                 notices.append(f"the diff leaves out {in_git} changes in git's own folders")
         verdict = "It would make this diff:" if diff else "It would change no file."
-        notes = _own(*notices, f"This was a preview, and the workspace is as it was. {verdict}")
-        return Reply(_joined(ran.text, notes, _theirs(diff)), ran.failed)
+        notes = ours(*notices, f"This was a preview, and the workspace is as it was. {verdict}")
+        return Reply(joined(ran.text, notes, theirs(diff)), ran.failed)
 
 
 class Read(Tool):
@@ -173,25 +194,14 @@ class Python(Tool):
     timeout: Timeout = None
 
     def use(self, bench: Bench, cancel: threading.Event) -> Reply:
-        try:
-            bench.guest._vet(self.code, cancel)  # first, so that a question holds up no other call
-        except PermissionDenied as refusal:
-            return Reply(_own(str(refusal)), True)
-        with bench.guest_turn:
-            if cancel.is_set():
-                return Reply(_own("not run: the call was cancelled"), True)
-            guest, notes, failed = bench.guest, "", True
-            guest.stdout = guest.stderr = ""
+        with bench.guest(cancel) as guest:
             try:
-                value = guest._eval(self.code, timeout=self.timeout, or_repr=True, cancel=cancel)
-                last, failed = _shown(value), False
-            except ScriptError as error:
-                summary = "" if str(error) in error.traceback else str(error)
-                last, notes = _joined(error.traceback, summary), _own(*map(str, error.denials))
-            except LimitExceeded as error:
-                last, notes = "", _own(str(error))
-            printed = _theirs(_joined(guest.stdout, guest.stderr, last))
-        return Reply(_joined(printed, notes) or "(no output)", failed)
+                value = guest.eval(self.code, timeout=self.timeout, or_repr=True, cancel=cancel)
+            except (ScriptError, LimitExceeded, PermissionDenied) as error:
+                return Reply(
+                    joined(theirs(joined(guest.stdout, guest.stderr)), failure(error)), True
+                )
+            return Reply(theirs(joined(guest.stdout, guest.stderr, _shown(value))) or "(no output)")
 
 
 TOOLS: dict[str, type[Tool]] = {
@@ -200,17 +210,17 @@ TOOLS: dict[str, type[Tool]] = {
 
 
 def _finished(result: Result) -> Reply:
-    notes = "".join(line + "\n" for line in sandbox_lines(result))
-    output = _clipped(result.text.removesuffix(notes))
+    notes = result.explanation
+    output = clipped(result.text.removesuffix(notes))
     status = f"[exit code {result.exit_code}]" if result.exit_code else ""
-    return Reply(_joined(output, status, notes) or "(no output)", bool(result.exit_code))
+    return Reply(joined(output, status, notes) or "(no output)", bool(result.exit_code))
 
 
 def _progress(job: int, output: str, result: Result | None) -> Reply:
     if result is None:
-        return Reply(_joined(_theirs(output), f"[job {job} is running]"))
+        return Reply(joined(theirs(output), f"[job {job} is running]"))
     status = f"[job {job} ended with exit code {result.exit_code}]"
-    return Reply(_joined(_theirs(output), status, *sandbox_lines(result)), bool(result.exit_code))
+    return Reply(joined(theirs(output), status, result.explanation), bool(result.exit_code))
 
 
 def _shown(value: object) -> str:
@@ -218,26 +228,3 @@ def _shown(value: object) -> str:
         return "" if value is None else repr(value)
     except ValueError as error:  # an integer with too many digits
         return f"(the value cannot be shown: {error})"
-
-
-def _own(*notes: str) -> str:
-    return _joined(*(PREFIX + visible(note) for note in notes))
-
-
-def _theirs(output: str) -> str:
-    """A program's output, of a size that fits a model, in which no line passes for ours."""
-    return _clipped(defused(output))
-
-
-def _clipped(text: str) -> str:
-    if len(text) <= MOST_CHARACTERS:
-        return text
-    half = MOST_CHARACTERS // 2
-    # The tail follows on the same line, or the cut could put a command's "[sandbox]" at its start.
-    return f"{text[:half]}\n[... {len(text) - 2 * half} characters omitted ...] {text[-half:]}"
-
-
-def _joined(*parts: str) -> str:
-    """The parts that are not empty, each beginning on a new line."""
-    *rest, last = [part for part in parts if part] or [""]
-    return "".join(part.removesuffix("\n") + "\n" for part in rest) + last
