@@ -6,6 +6,7 @@ import os
 import stat
 import time
 
+from ringfence.files import mounttable
 from ringfence.policy.errors import SandboxUnavailable
 from ringfence.policy.paths import ancestors, parent_of
 from ringfence.policy.text import visible
@@ -37,6 +38,7 @@ class Probe:
     def __init__(self) -> None:
         self._kinds: dict[str, str] = {}
         self._folders: dict[str, Resolved] = {}
+        self._mounts: list[mounttable.Mount] | None = None
         self._absent: dict[str, list[str]] = {}  # by folder, for each one that we looked into
         self._settled: dict[str, int] = {}
         self._signatures: dict[str, tuple[int, ...]] = {}
@@ -84,6 +86,20 @@ class Probe:
             self._kinds[path] = _KINDS.get(stat.S_IFMT(signature[0]), SPECIAL)
             # What is in a file matters only once it has been read.
             self._signatures[path] = signature[:3] if self._kinds[path] == FILE else signature
+
+    def other_places(self, path: str) -> list[str]:
+        """Where else the host has mounted what is at the real path `path`."""
+        if self.kind(path) not in (FOLDER, FILE, SOCKET):
+            return []
+        if self._mounts is None:
+            self._mounts = mounttable.current()
+        identity = self._signatures[path][:3]
+        places = dict.fromkeys(mounttable.other_places(self._mounts, path))
+        return [
+            each
+            for each in places
+            if self.kind(each) == self.kind(path) and self._signatures[each][:3] == identity
+        ]
 
     def wall(self, path: str) -> str:
         """The folder behind which the UNSEEN `path` lies."""

@@ -76,7 +76,9 @@ class Rulebook:
             origin = (
                 HIDDEN  # only a protected rule can be a pattern, and this name is from the disk
             )
-        rules = [Rule(real, operation, False, origin, reason)]
+        # WSL, for one, shows the whole disk a second time. Commands get their own /dev.
+        copies = [each for each in self._probe.other_places(real) if not is_within(each, "/dev")]
+        rules = [Rule(each, operation, False, origin, reason) for each in (real, *copies)]
         if self._probe.kind(real) == UNSEEN:
             # Whoever owns the folder in the way can open it with chmod, so the rule covers it.
             wall = self._probe.wall(real)

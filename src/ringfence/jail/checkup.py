@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from ringfence.files import mounttable
 from ringfence.jail import cgroup, choice, guarantees
 from ringfence.jail.backend import Job, NoBackend
 from ringfence.jail.plan import make_plan
@@ -161,8 +162,8 @@ def _namespace_fix(name: str) -> str:
             f"{shell_word(profile)} | sudo tee {shell_word(f'/etc/apparmor.d/{label}')} && "
             "sudo systemctl reload apparmor"
         )
-    points = (line.split()[4] for line in _read("/proc/self/mountinfo").splitlines())
-    is_masked = any(p.startswith("/proc/") and "binfmt_misc" not in p for p in points)
+    points = (point for _, _, point in mounttable.current())
+    is_masked = any(p.startswith(b"/proc/") and b"binfmt_misc" not in p for p in points)
     is_filtered = "Seccomp:\t2" in _read("/proc/self/status")
     options = ["--security-opt seccomp=unconfined"] * is_filtered
     options += ["--security-opt systempaths=unconfined"] * is_masked

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 
+from ringfence.files import mounttable
 from ringfence.jail.namespaces import mounts
 from ringfence.jail.namespaces.mounts import INERT, NO_SETUID, READ_ONLY
 
@@ -127,7 +128,7 @@ class View:
 
         Returns those that cannot be restored yet, each with whether that must end the command.
         """
-        present = {_unescape(line.split(b" ")[4]) for line in mount_table.splitlines()}
+        present = {point for _, _, point in mounttable.parse(mount_table)}
         wanted = {path: -1 for path in self._pins if path not in present}
         for index, (path, access, *_) in enumerate(self._mounts):
             if access != "writable" and path not in present:
@@ -159,11 +160,6 @@ def _make_mount_point(path: bytes, is_folder: bool) -> None:
     os.makedirs(path if is_folder else os.path.dirname(path), exist_ok=True)
     if not is_folder:
         os.close(os.open(path, os.O_CREAT | os.O_NOFOLLOW, 0o644))
-
-
-def _unescape(field: bytes) -> bytes:
-    first, *rest = field.split(b"\\")
-    return first + b"".join(bytes([int(part[:3], 8)]) + part[3:] for part in rest)
 
 
 def add_own_filesystems(proc_context: int, size: int | None, private: Sequence[bytes]) -> None:
