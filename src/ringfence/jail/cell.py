@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ringfence.policy.denial import Denial
 
 KILLED = Ending(128 + _signal.SIGKILL, _signal.SIGKILL)
+_UNLOCK_PEER, _OPEN_PEER = 0x40045431, 0x5441  # TIOCSPTLCK, TIOCGPTPEER
 
 
 class HelperGone(SandboxUnavailable):
@@ -69,7 +70,15 @@ class WiredCell:
         return kept | self._gate.environment()
 
     def open_terminal(self) -> tuple[int, int]:
-        return os.openpty()
+        """From the command's own /dev/pts if it has one, so that its terminal has a name there."""
+        if self.root is None:
+            return os.openpty()
+        import fcntl
+
+        flags = os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC
+        master = os.open("dev/pts/ptmx", flags, dir_fd=self.root)
+        fcntl.ioctl(master, _UNLOCK_PEER, bytes(4))
+        return master, fcntl.ioctl(master, _OPEN_PEER, flags)
 
     def start(
         self,

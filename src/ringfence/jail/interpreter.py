@@ -6,6 +6,7 @@ import _signal
 import os
 import sys
 
+from ringfence.jail import IMPORT_PATH
 from ringfence.jail.wire import Wire
 from ringfence.policy.errors import SandboxUnavailable
 
@@ -20,14 +21,13 @@ _BOOT = (
     "import os, sys; os.getpgrp() == os.getpid() or os.setsid(); "
     "sys.path.append(sys.argv[1]); import {0}; {0}.main(3, int(sys.argv[2]))"
 )
-_PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _CATCHABLE = set(range(1, 32)) - {_signal.SIGKILL, _signal.SIGSTOP}
 _early: dict[tuple[str, ...], tuple[Wire, int]] = {}
 
 
 def command(module: str) -> list[str]:
     """The arguments that run `module.main(3, our process id)`."""
-    return [sys.executable, "-I", "-S", "-c", _BOOT.format(module), _PACKAGES, str(os.getpid())]
+    return [sys.executable, "-I", "-S", "-c", _BOOT.format(module), IMPORT_PATH, str(os.getpid())]
 
 
 def own_environment() -> dict[str, str]:

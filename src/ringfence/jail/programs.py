@@ -6,6 +6,7 @@ import os
 import sys
 
 from ringfence.files.probe import Probe
+from ringfence.jail import PACKAGE
 from ringfence.jail.backend import NoBackend
 from ringfence.policy.paths import is_within
 from ringfence.policy.text import visible
@@ -13,8 +14,6 @@ from ringfence.policy.text import visible
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ringfence.files.survey import Survey
-
-PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
 def own_files() -> tuple[str, ...]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import _socket
 import os
-import select
 import sys
 
 from ringfence.files.survey import Survey
@@ -13,7 +12,7 @@ from ringfence.jail.backend import Job, NoBackend
 from ringfence.jail.interpreter import own_environment
 from ringfence.jail.plan import make_plan
 from ringfence.jail.programs import own_files
-from ringfence.jail.wire import close_all, describe
+from ringfence.jail.wire import close_all, describe, is_readable
 from ringfence.policy.caps import Caps
 from ringfence.policy.errors import SandboxUnavailable
 from ringfence.policy.sandbox import Sandbox
@@ -83,9 +82,7 @@ def _run(backend: Backend, argv: list[str]) -> list[str]:
         pipe = os.pipe()
         os.set_blocking(pipe[0], False)
         cell.start(argv, own_environment(), "/", [None, pipe[1], pipe[1]])
-        ended = select.poll()
-        ended.register(cell.fileno(), select.POLLIN)
-        if not ended.poll(_PATIENCE_MS):
+        if not is_readable(cell.fileno(), _PATIENCE_MS):
             raise SandboxUnavailable("its test command did not end")
         if error := cell.wait().error:
             raise SandboxUnavailable(visible(error))

@@ -12,14 +12,15 @@ import gc
 import os
 import sys
 
+from ringfence.jail import IMPORT_PATH
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import NoReturn
 
 _BOOT = "import sys; sys.path.append(sys.argv[1]); __import__(sys.argv[2], fromlist='_').main()"
-_PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-_PREFIX = (sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, _PACKAGES)
+_PREFIX = (sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, IMPORT_PATH)
 
 
 def command(module: str) -> tuple[str, ...]:

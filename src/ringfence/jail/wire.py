@@ -9,6 +9,7 @@ from __future__ import annotations
 import _socket
 import marshal
 import os
+import select
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -90,6 +91,13 @@ class Wire:
             close_all(fds)
             raise OSError(24, os.strerror(24))  # EMFILE: there was no room for the descriptors
         return body, fds
+
+
+def is_readable(fd: int, milliseconds: int | None) -> bool:
+    """Whether `fd` can be read, or can within `milliseconds`. None waits for ever."""
+    events = select.poll()
+    events.register(fd, select.POLLIN)
+    return bool(events.poll(milliseconds))
 
 
 def close_all(fds: Sequence[int]) -> None:

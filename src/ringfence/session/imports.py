@@ -11,6 +11,7 @@ import os
 import sys
 from _frozen_importlib_external import PathFinder
 
+from ringfence.jail import IMPORT_PATH, PACKAGE
 from ringfence.policy.paths import is_within
 
 TYPE_CHECKING = False
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import FrameType
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _LIBRARY = os.path.dirname(os.__file__)
 _INSTALLED = ("site-packages", "dist-packages")
 
@@ -41,7 +41,7 @@ class _Guard:
         return spec
 
     def _is_safe(self, entry: str) -> bool:
-        if entry == os.path.dirname(_PACKAGE) or _is_installed(entry):
+        if entry == IMPORT_PATH or _is_installed(entry):
             return True  # whoever can write there could change ringfence itself
         return not any(is_within(os.path.realpath(entry), each) for each in tuple(self.writable))
 
@@ -54,7 +54,7 @@ def _is_for_us(frame: FrameType | None) -> bool:
     """Whether we asked for this import, ourselves or through the libraries that we called."""
     while frame:
         file = frame.f_code.co_filename
-        if is_within(file, _PACKAGE):
+        if is_within(file, PACKAGE):
             return True
         if not (file.startswith("<frozen ") or _is_installed(file)):
             return False

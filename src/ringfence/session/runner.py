@@ -166,6 +166,7 @@ class Run:
         self._cancelled = False
         self._owner = os.getpid()
         self.ending: Ending | None = None
+        self.fault = ""  # why the sandbox ended it, unless that was a limit or a cancellation
         self._reported: set[Denial] = set()
         self._diagnosis: Diagnosis | None = None
         bounds = [each for each in (command.timeout, sandbox.limits.timeout) if each]
@@ -257,7 +258,8 @@ class Run:
             denials = [each for each in denials if each.target != reason]
             denials.append(limit_denial(reason, bound or 0))
         elif reason != "cancelled" and (reason or ending.error):
-            notices.append(f"the command was ended: {reason or ending.error}")
+            self.fault = reason or ending.error
+            notices.append(f"the command was ended: {self.fault}")
         output = streams.both.value()
         result = Result(
             TIMED_OUT if reason == "timeout" else ending.code,

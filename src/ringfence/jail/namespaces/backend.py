@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import _thread
 import os
-import select
 
 from ringfence.jail import kernel, landlock
 from ringfence.jail.cell import HelperGone, WiredCell
 from ringfence.jail.hostsockets import is_wide_open, sockets_to_hide
 from ringfence.jail.namespaces.client import Helper, Network, Template, mount_overlays
 from ringfence.jail.plan import with_file
-from ringfence.jail.wire import close_all, describe
+from ringfence.jail.wire import close_all, describe, is_readable
 from ringfence.net.clients import RESOLV_CONF
 from ringfence.policy.errors import SandboxUnavailable
 from ringfence.policy.sandbox import network_mode
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
     from ringfence.policy.sandbox import Sandbox
 
 _MOST_TEMPLATES = 8
-_UNLOCK_PEER, _OPEN_PEER = 0x40045431, 0x5441  # TIOCSPTLCK, TIOCGPTPEER
 
 
 class NamespacesBackend:
@@ -244,15 +242,6 @@ class _Cell(WiredCell):
         if self.meter:
             self.meter.begin(self.root, ("/dev/shm", *self._private))
 
-    def open_terminal(self) -> tuple[int, int]:
-        """From the command's own /dev/pts, so that its terminal has a name there."""
-        import fcntl
-
-        flags = os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC
-        master = os.open("dev/pts/ptmx", flags, dir_fd=self.root)
-        fcntl.ioctl(master, _UNLOCK_PEER, bytes(4))
-        return master, fcntl.ioctl(master, _OPEN_PEER, flags)
-
     def _end_supervisor(self) -> None:
         try:
             if self._init is not None:
@@ -262,9 +251,7 @@ class _Cell(WiredCell):
 
     def _await_end(self) -> None:
         if self._init is not None:  # PID 1 is the last of its namespace to go
-            gone = select.poll()
-            gone.register(self._init, select.POLLIN)
-            gone.poll()
+            is_readable(self._init, None)
 
     def _release(self) -> None:
         close_all([fd for fd in (self._init, self.root) if fd is not None])

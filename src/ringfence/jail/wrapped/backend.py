@@ -18,7 +18,7 @@ from ringfence.jail.plan import COVERED, WRITABLE
 from ringfence.jail.programs import is_exposed, own_files
 from ringfence.jail.restorer import Restorer
 from ringfence.jail.transient import ProcessCell, TransientBackend
-from ringfence.jail.wire import Wire, close_all
+from ringfence.jail.wire import Wire, close_all, is_readable
 from ringfence.net.gate import Gate
 from ringfence.policy.errors import SandboxUnavailable
 from ringfence.policy.sandbox import network_mode
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
 FIRST_INPUT = 4  # the descriptor on which a wrapper finds the first of its `inputs`
 
 _PATIENCE_MS = 60_000
-_UNLOCK_PEER, _OPEN_PEER = 0x40045431, 0x5441  # TIOCSPTLCK, TIOCGPTPEER
 
 
 class Launch(Value):
@@ -135,13 +134,13 @@ class _Cell(ProcessCell):
         )
 
     def _await_tenant(self) -> list[int]:
-        if not _is_readable(self.fileno(), _PATIENCE_MS):
+        if not is_readable(self.fileno(), _PATIENCE_MS):
             raise SandboxUnavailable(f"{self._backend} did not start within a minute")
         try:
             return self.expect("ready")
         except HelperGone:
-            _is_readable(self._complaints, 1000)
-            said = os.read(self._complaints, 4096) if _is_readable(self._complaints, 0) else b""
+            is_readable(self._complaints, 1000)
+            said = os.read(self._complaints, 4096) if is_readable(self._complaints, 0) else b""
             reason = said.decode(errors="replace").strip().rpartition("\n")[2] or "it said nothing"
             raise SandboxUnavailable(
                 f"the sandbox could not be set up: {visible(reason)}"
@@ -173,7 +172,7 @@ class _Cell(ProcessCell):
     def _open_sockets(self, kinds: list[tuple[int, int, int]]) -> list[int]:
         with self._sockets_lock:
             self._sockets.request(*[tuple(map(int, kind)) for kind in kinds])
-            if not _is_readable(self._sockets.fileno(), 10_000):  # the command has stopped it
+            if not is_readable(self._sockets.fileno(), 10_000):  # the command has stopped it
                 self._sockets.hang_up()
                 raise OSError(0, "the sandbox's helper does not answer")
             try:
@@ -190,18 +189,12 @@ class _Cell(ProcessCell):
             return f"{visible(mount.path)} was replaced outside, and can no longer be guarded"
         return super().limit_reached()
 
-    def open_terminal(self) -> tuple[int, int]:
-        flags = os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC
-        master = os.open("dev/pts/ptmx", flags, dir_fd=self.root)
-        fcntl.ioctl(master, _UNLOCK_PEER, bytes(4))
-        return master, fcntl.ioctl(master, _OPEN_PEER, flags)
-
     def _end_supervisor(self) -> None:
         super()._end_supervisor()
         try:
             if self._init is not None:
                 kernel.kill_process(self._init)
-            elif not self._reaped and not _is_readable(self.fileno(), 1000):
+            elif not self._reaped and not is_readable(self.fileno(), 1000):
                 os.killpg(self.pid, _signal.SIGKILL)  # a wrapper that hangs
         except ProcessLookupError:
             pass
@@ -209,7 +202,7 @@ class _Cell(ProcessCell):
     def _await_end(self) -> None:
         super()._await_end()
         if self._init is not None:  # PID 1 is the last of its namespace to go
-            _is_readable(self._init, None)
+            is_readable(self._init, None)
 
 
 class _Meter(Meter):
@@ -239,12 +232,6 @@ def _is_the_hosts(fd: int, path: str) -> bool:
         return os.path.samestat(os.fstat(fd), os.lstat(path))
     except FileNotFoundError:
         return False
-
-
-def _is_readable(fd: int, milliseconds: int | None) -> bool:
-    events = select.poll()
-    events.register(fd, select.POLLIN)
-    return bool(events.poll(milliseconds))
 
 
 def _start(launch: Launch) -> tuple[Wire, int, int]:

@@ -15,8 +15,7 @@ from ringfence.policy.text import visible
 from ringfence.session.batch.policy import TEMPORARY, WORKSPACE, decode_policy
 from ringfence.session.batch.results import result_line, status_of
 from ringfence.session.batch.task import Task, command_of
-from ringfence.session.result import Result
-from ringfence.session.runner import Runner
+from ringfence.session.runner import Run, Runner
 from ringfence.session.streams import Streams
 
 if TYPE_CHECKING:
@@ -29,7 +28,6 @@ DEFAULT_TIMEOUT = 60.0
 LOST, REFUSED, BROKEN = "lost", "refused", "broken"
 Reply = tuple[str, str]
 
-_ENDED_BY_US = "the command was ended: "
 _NOTHING = Task("", "", ["true"], [], b"", {}, {}, None)
 
 
@@ -45,7 +43,8 @@ class Executor:
         """Run the task that has these fields."""
         task = Task(**fields)
         try:
-            result = self._run(task)
+            run = self._start(task)
+            result = run.finish()
         except UsageError as error:
             return REFUSED, str(error)
         except EOFError:
@@ -53,20 +52,19 @@ class Executor:
         except Exception as error:  # whatever one task provokes must not hold up all the others
             return self._blame(error)
         status = status_of(result)
-        for notice in result.notices if status == "failed" else ():
-            if notice.startswith(_ENDED_BY_US):  # no verdict on the task
-                return LOST, notice.removeprefix(_ENDED_BY_US)
+        if run.fault and status == "failed":  # no verdict on the task
+            return LOST, run.fault
         return status, result_line(task, result)
 
     def _blame(self, failure: Exception) -> Reply:
         """An empty task tells a fault of this task from a fault of the machine or the policy."""
         try:
-            self._run(_NOTHING)
+            self._start(_NOTHING).finish()
         except (RingfenceError, OSError) as error:
             return BROKEN, str(error)
         return LOST, str(failure) if isinstance(failure, RingfenceError) else repr(failure)
 
-    def _run(self, task: Task) -> Result:
+    def _start(self, task: Task) -> Run:
         limits = self._sandbox.limits.narrow(Limits(**{"output": None, **task.limits}))
         given = command_of(task)
         command = given.replace(
@@ -77,7 +75,7 @@ class Executor:
             own_network=True,
         )
         streams = _TaskStreams(task, limits.output, self._lifeline)
-        return self._runner.start(command, self._holding(limits), streams, self._backend).finish()
+        return self._runner.start(command, self._holding(limits), streams, self._backend)
 
     def _holding(self, limits: Limits) -> Sandbox:
         """Each new sandbox costs a new view of the files, so only these two limits make one."""

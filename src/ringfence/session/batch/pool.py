@@ -8,6 +8,7 @@ import subprocess
 import sys
 from typing import Protocol
 
+from ringfence.jail import IMPORT_PATH
 from ringfence.jail.wire import Wire
 from ringfence.session.batch.executor import BROKEN, LOST, Reply
 from ringfence.session.batch.task import Task
@@ -17,7 +18,6 @@ _BOOT = (
     "import sys; sys.path.append(sys.argv[1]); "
     "from ringfence.session.batch.worker import main; main(int(sys.argv[2]))"
 )
-_PACKAGES = os.path.abspath(os.path.join(__file__, "../../../.."))
 
 
 class Pool(Protocol):
@@ -87,7 +87,7 @@ class _Worker:
         self.wire, theirs = Wire.pair()
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, _PACKAGES, str(theirs)],
+                [sys.executable, "-P", "-c", _BOOT, IMPORT_PATH, str(theirs)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs],

@@ -15,16 +15,10 @@ from typing import BinaryIO
 from ringfence.policy.errors import UsageError
 from ringfence.policy.text import visible
 from ringfence.session.batch.task import Task, parse_task
+from ringfence.settings.document import encoding_of
 
 LONGEST_LINE = 64 << 20
 
-# UTF-32 comes first, because one of its marks begins with one of UTF-16's.
-_ENCODINGS = (
-    (rb"\xff\xfe\0\0|[^\0]\0\0\0", "utf-32-le"),
-    (rb"\0\0\xfe\xff|\0\0\0[^\0]", "utf-32-be"),
-    (rb"\xff\xfe|[^\0]\0[^\0]\0", "utf-16-le"),
-    (rb"\xfe\xff|\0[^\0]\0[^\0]", "utf-16-be"),
-)
 _NOT_TEXT = (
     (rb"PK\x03\x04|\xd0\xcf\x11\xe0", "a workbook or an archive. Export it as JSON Lines"),
     (rb"PAR1", "a Parquet file. Export it as JSON Lines"),
@@ -52,8 +46,7 @@ class TaskFile:
         except OSError as error:
             raise UsageError(f"cannot read tasks from {self.name}: {error.strerror}") from None
         head = file.read(8)
-        encoding = next((name for mark, name in _ENCODINGS if re.match(mark, head)), "utf-8")
-        self._text = io.TextIOWrapper(file, encoding, errors=__name__)
+        self._text = io.TextIOWrapper(file, encoding_of(head), errors=__name__)
         try:
             _, first = next(self._lines(), (0, ""))
             kinds = [kind for sign, kind in _NOT_TEXT if re.match(sign, head)]
