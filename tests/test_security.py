@@ -120,6 +120,11 @@ def test_sys_is_read_only_even_with_full_access(workspace):
     ]
 
 
+def test_nothing_can_be_added_to_dev_which_commands_share(session):
+    assert session.run(["touch", "/dev/new"]).exit_code == 1
+    ok(session.run(["touch", "/dev/shm/new"]))
+
+
 def test_a_dead_helper_takes_even_a_stopped_launcher_along(session, workspace):
     before = descendants()
     eventually(session.start("flock lock sh -c 'echo up; sleep 60'").read)

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from importlib.util import cache_from_source
 from pathlib import Path
 
-from removals import REMOVALS
+from removals import REMOVALS, without
 
 ROOT = Path(__file__).resolve().parents[2]
 OFFLINE = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -43,7 +43,7 @@ def run(copy, argv):
 
 
 @contextmanager
-def replaced(path, old, new):
+def replaced(path, changed):
     source = path.read_text()
 
     def write(text):
@@ -51,7 +51,7 @@ def replaced(path, old, new):
         path.write_text(text)
         Path(cache_from_source(path)).unlink(missing_ok=True)  # it goes by whole seconds
 
-    write(source.replace(old, new))
+    write(changed)
     try:
         yield
     finally:
@@ -61,12 +61,12 @@ def replaced(path, old, new):
 def try_without(copy, file, old, new, tests, selection):
     """Whether the tests notice, and a line that says how."""
     path, argv = copy / "src/ringfence" / file, [*PYTEST, f"tests/{tests}", "-k", selection]
-    if path.read_text().count(old) != 1:
+    if (changed := without(path.read_text(), old, new)) is None:
         return False, f"{file} does not have {old!r} exactly once. Bring removals.py up to date"
     status, output = run(copy, argv)
     if status != PASSED or " passed" not in output:
         return False, f"its tests do not pass even with the guard\n{output[-1000:]}"
-    with replaced(path, old, new):
+    with replaced(path, changed):
         status, output = run(copy, argv)
     failures = [line for line in output.splitlines() if line.startswith("FAILED")]
     if status == FAILED and failures:

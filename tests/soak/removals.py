@@ -1,8 +1,9 @@
 """Each promise of docs/security.md and docs/network.md, with the ways to take its guards out.
 
 A key is the promise in the page's own words. A removal is the guard's name; its file; the text to
-replace, and with what; the test file; and the tests in it that must then fail. Read those tests
-before you add one: they must be harmless without the guard.
+replace, and with what; the test file; and the tests in it that must then fail. Where two lines
+do one job, the texts are pairs. Read the tests before you add a removal: they must be harmless
+without the guard.
 """
 
 # ruff: noqa: E501
@@ -85,14 +86,15 @@ COMMANDS = {
     "as root, change `/proc`, `/sys` or a device": [
         ("root's read-only /proc", VIEW, "READ_ONLY if os.geteuid() == 0 else 0", "0", ISOLATION, "controls"),
         ("a read-only /sys", "jail/plan.py", ' and not is_within(path, "/sys")', "", SECURITY, "sys_is"),
-        ("read-only devices", VIEW, "NO_SETUID | READ_ONLY)", "NO_SETUID)", ISOLATION, "controls"),
+        ("read-only devices", VIEW, ("NO_SETUID | READ_ONLY)", 'b"/dev", READ_ONLY)'), ("NO_SETUID)", 'b"/dev", 0)'), ISOLATION, "controls"),
+        ("a read-only /dev", VIEW, 'b"/dev", READ_ONLY)', 'b"/dev", 0)', SECURITY, "added_to_dev"),
         ("no grant of the kernel's controls", "jail/plan.py", 'if path == "/dev" or is_within(path, "/proc") or is_within(path, "/sys"):', "if False:", FILESYSTEM, "cannot_be_granted"),
     ],
     "outlive its call, its session or a killed host": [
         ("a PID namespace for each command", LAUNCHER, "kernel.unshare(kernel.NEW_PIDS)\n        if", "if", SESSION, "grandchild"),
         ("the end of a session", "session/runner.py", "self.backends.close()", "pass", SESSION, "left_open"),
         ("the host's death", HELPER, "for fd in (host_alive, ", "for fd in (self._launcher.fileno(), ", SESSION, "hosts_end and killed"),
-        ("the helper's death", LAUNCHER, "kernel.prctl(kernel.SET_PDEATHSIG, _signal.SIGKILL)", "pass", SECURITY, "dead_helper"),
+        ("the helper's death", LAUNCHER, ("kernel.prctl(kernel.SET_PDEATHSIG, _signal.SIGKILL)", "kernel.close_all_but(helper.fileno())"), ("pass", "pass"), SECURITY, "dead_helper"),
     ],
     "exceed its [limits](commands.md#limits)": [
         ("the timeout", "session/watchdog.py", "if now >= self._deadline:", "if False:", LIMITS, "locks_its_output and found"),
@@ -294,3 +296,12 @@ NETWORK = {
 
 PROMISES = {"security.md": COMMANDS | AROUND_COMMANDS, "network.md": NETWORK}
 REMOVALS = [each for page in PROMISES.values() for group in page.values() for each in group]
+
+
+def without(source, old, new):
+    """`source` with a guard taken out, or None unless each old text is in it exactly once."""
+    for one, other in [(old, new)] if isinstance(old, str) else zip(old, new, strict=True):
+        if source.count(one) != 1:
+            return None
+        source = source.replace(one, other)
+    return source

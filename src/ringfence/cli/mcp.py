@@ -25,7 +25,7 @@ def main(argv: list[str]) -> int:
     except ModuleNotFoundError as error:
         raise UsageError(
             f"this needs version 2.4 or later of the MCP SDK ({error}). "
-            "Install it with: pip install 'ringfence[mcp]'"
+            "Install it with: pip install 'ringfence[mcp]', or: pipx inject ringfence mcp"
         ) from None
     import asyncio
 
