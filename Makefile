@@ -52,6 +52,8 @@ $(BIN)/python:
 	$(BIN)/python -m pip install -q -e .
 	@touch $@
 
+# An older pip writes commands that import `re` before they start, which takes 7 ms.
 .venv/.test .venv/.lint: .venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q 'pip>=25.2'
 	$(BIN)/python -m pip install -q -e '.[$*]'
 	@touch $@

@@ -29,8 +29,8 @@ RINGFENCE = str(Path(sys.executable).with_name("ringfence"))
 ROUNDS = 3
 # The name, tasks for each core, the command, and its file. Each one echoes its input.
 WORK = [
-    ("a shell script", 250, ["sh", "main"], 'read word; echo "$word"'),
-    ("a Python program", 60, [sys.executable, "-I", "-S", "main"], "print(input())"),
+    ("a shell script", 1000, ["sh", "main"], 'read word; echo "$word"'),
+    ("a Python program", 300, [sys.executable, "-I", "-S", "main"], "print(input())"),
 ]
 
 
