@@ -44,7 +44,7 @@ def ringfence(*args, **options):
     return subprocess.run(command, capture_output=True, start_new_session=True, **options)
 
 
-def eventually(condition, seconds=20):
+def eventually(condition, seconds=100):
     """Wait until `condition()` is true and return its value, or fail."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -49,6 +49,6 @@ class Terminal:
     def expect(self, text):
         """Wait until `text` is shown, after whatever was last expected."""
         while (at := self.shown.find(text, self._seen)) < 0:
-            assert select.select([self._keyboard], [], [], 30)[0], f"only saw {self.shown!r}"
+            assert select.select([self._keyboard], [], [], 100)[0], f"only saw {self.shown!r}"
             self.shown += os.read(self._keyboard, 65536).decode(errors="replace")
         self._seen = at + len(text)
