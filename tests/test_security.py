@@ -31,8 +31,9 @@ def test_a_stand_in_holds_no_secret(session, home):
 def test_a_git_login_in_the_environment_is_blanked(open_session, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_KEY_0", "http.https://a.test/.extraHeader")
     monkeypatch.setenv("GIT_CONFIG_VALUE_0", "Authorization: Basic SECRET")
-    assert "SECRET" not in ok(open_session().run(["env"]))
-    assert "SECRET" in ok(open_session(pass_env=["GIT_*"]).run(["env"]))
+    show = ["printenv", "GIT_CONFIG_VALUE_0"]
+    assert ok(open_session().run(show)) == "\n"
+    assert "SECRET" in ok(open_session(pass_env=["GIT_*"]).run(show))
 
 
 def test_a_host_granted_to_one_call_is_closed_to_the_others(workspace):
@@ -74,6 +75,14 @@ def test_a_command_gets_its_own_terminal(workspace):
         process = terminal.start(argv, cwd=workspace, stdin=terminal.device)
         is_terminal, device = process.stdout.read().split()
         assert is_terminal == "True" and int(device) != os.fstat(terminal.device).st_dev
+
+
+def test_a_command_cannot_suspend_ringfence_under_a_shell(workspace):
+    """The kernel stops a job only if a shell with job control is there to continue it."""
+    with Terminal() as terminal:
+        streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal.device)
+        line = "ringfence run -c 'kill -TSTP $$; exit 4'; exit $?"
+        assert terminal.start(["bash", "-mc", line], cwd=workspace, **streams).wait(30) == 4
 
 
 def test_pid_1_has_no_more_capabilities_than_its_command(session):

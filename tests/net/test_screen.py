@@ -140,6 +140,11 @@ def test_http2_passes_where_it_may():
     assert in_every_way(HTTP2, pass_http2=True) == [(HTTP2, None)] * 3
 
 
+def test_a_request_with_two_lengths_is_refused_however_sound_its_body():
+    stream = CHUNKED + b"Content-Length: 3\r\n\r\n1\r\nx\r\n0\r\n\r\n"
+    assert screen(stream, lambda: 999) == (b"", BadInput)
+
+
 def test_chunks_are_framed_afresh():
     head = CHUNKED + b"\r\n"
     sent, _ = screen(head + b"02;x=y\r\nhi\r\n0\r\nHost: b.test\r\nSum: 1\r\n\r\n", lambda: 999)

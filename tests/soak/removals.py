@@ -69,7 +69,7 @@ COMMANDS = {
         ("the IPC namespace", INIT, "kernel.unshare(kernel.NEW_IPC)", "pass", SECURITY, "system_v"),
     ],
     "type at your terminal": [
-        ("a terminal of its own", "session/passthrough.py", "self._open_terminal(cell, ttys) if", "os.dup(ttys[0]) if", SECURITY, "own_terminal"),
+        ("a terminal of its own", "session/passthrough.py", "stdin = slave if 0", "stdin = 0 if 0", SECURITY, "own_terminal"),
         ("the filter on typing", "jail/seccomp.py", "= (0x5412, 0x541C)", "= ()", ISOLATION, "filtered_calls"),
     ],
     "gain privileges, mount, or use keyrings, bpf, io_uring or vsock": [
@@ -122,7 +122,7 @@ COMMANDS = {
         ("a lost guard", HELPER, "in lost if vital]", "in lost if False]", PROTECTED, "cannot_be_restored"),
     ],
     "Only you can suspend ringfence": [
-        ("the suspend key", "session/passthrough.py", "self._terminal is not None and self._terminal.take_suspend_key()", "True", "cli/test_run.py", "cannot_suspend"),
+        ("the suspend key", "session/passthrough.py", "self._terminal is not None and self._terminal.take_suspend_key()", "True", SECURITY, "suspend"),
     ],
 }  # fmt: skip
 
@@ -209,7 +209,7 @@ AROUND_COMMANDS = {
         ("code that left a block", BLOCK, "body = block._repetition(body)", "pass", BLOCKS, "code_that_leaves"),
         ("deny and apis", BLOCK, "if policy.apis is not None or policy.deny:", "if False:", BLOCKS, "deny_and_apis"),
         ("undoing a block's writes", BLOCK, "journal.rollback()", "pass", "script/sema/test_blocks.py", "outer_state"),
-        ("a proxy's list", "policy/proxy.py", "    if method not in proxy._needs:\n", "    if False:\n", BLOCKS, "only_the_listed"),
+        ("a proxy's list", "policy/proxy.py", "dict(methods.items())", "{m: Caps.NONE for m in dir(target) if m[0] != '_' and callable(getattr(target, m))}", BLOCKS, "only_the_listed"),
         ("a revoked proxy", "policy/proxy.py", "        self._calls = None\n", "", BLOCKS, "checked_at_each"),
     ],
 }  # fmt: skip
@@ -250,7 +250,7 @@ NETWORK = {
         ("Host at the proxy", "net/exchange.py", "if not inside and scheme:", "if False:", PROXY, "host_header"),
         ("Host of a later request", "net/exchange.py", "elif not inside:", "elif False:", PROXY, "later_request"),
         ("Host in a trailer", "net/request.py", ' if p[0].lower() != b"host"', "", SCREEN, "framed_afresh"),
-        ("two lengths", "net/request.py", 'raise BadInput("the request\'s length is ambiguous")', "pass", SCREEN, "another_name and lengths"),
+        ("two lengths", "net/request.py", 'raise BadInput("the request\'s length is ambiguous")', "pass", SCREEN, "two_lengths"),
         ("a long first line", "net/screen.py", "if _VERSION.search(tail + line):", "if False:", SCREEN, "another_name and long"),
         ("our own TLS", "net/secure.py", "ssl.create_default_context()", "ssl._create_unverified_context()", PROXY, "verified_tls"),
     ],
