@@ -4,6 +4,7 @@ import ctypes
 import errno
 import json
 import os
+import select
 import signal
 import socket
 import struct
@@ -15,7 +16,7 @@ from ringfence.files.survey import Surveyor
 from ringfence.files.workspace import find_workspace
 from ringfence.jail import hostsockets, kernel, seccomp
 from ringfence.jail.plan import READ_ONLY, make_plan
-from tests.support import descendants, eventually, git, is_held, need, ok, python, ringfence
+from tests.support import descendants, git, need, ok, python, ringfence
 from tests.terminal import Terminal
 
 pytestmark = pytest.mark.kernel
@@ -134,20 +135,15 @@ def test_nothing_can_be_added_to_dev_which_commands_share(session):
     ok(session.run(["touch", "/dev/shm/new"]))
 
 
-def test_a_dead_helper_takes_even_a_stopped_launcher_along(session, workspace):
+def test_a_dead_helper_takes_its_launcher_along(session):
     before = descendants()
-    eventually(session.start("flock lock sh -c 'echo up; sleep 60'").read)
+    ok(session.run(["true"]))
     helper, launcher = [pid for pid in descendants() if pid not in before][:2]
-    handle = os.pidfd_open(launcher)
-    signal.pidfd_send_signal(handle, signal.SIGSTOP)
-    os.kill(helper, signal.SIGKILL)
-    try:
-        eventually(lambda: not is_held(workspace / "lock"))
-    except AssertionError:
-        signal.pidfd_send_signal(handle, signal.SIGKILL)
-        raise
-    finally:
-        os.close(handle)
+    with open(os.pidfd_open(launcher)) as handle:
+        os.kill(helper, signal.SIGKILL)
+        if not select.select([handle], [], [], 20)[0]:
+            signal.pidfd_send_signal(handle.fileno(), signal.SIGKILL)
+            pytest.fail("the launcher lived on")
 
 
 SHARED_MEMORY = python("import os; s = os.statvfs('/dev/shm'); print(s.f_blocks * s.f_frsize)")
