@@ -20,22 +20,35 @@ def echo(value):
     return value
 
 
+class Monty:
+    """One session at a time, since its pool may be as small as that."""
+
+    def __init__(self, pool, stack):
+        self._pool, self._held = pool, stack.enter_context(contextlib.ExitStack())
+        self.renew()
+
+    def renew(self):
+        """A session may make only so many host calls."""
+        self._held.close()
+        self._session = self._held.enter_context(self._pool.checkout())
+
+    def run(self, code):
+        self._session.feed_run(code, external_lookup={"echo": echo})
+
+
 def peers(stack):
+    """The contenders of each race, and what to do off the clock before a turn of host calls."""
     sys.path.append(str(PEERS / "python"))
-    compute, calls, fresh = {}, {}, {}
+    compute, calls, fresh, prepare = {}, {}, {}, lambda: None
     with contextlib.suppress(ImportError):
         import pydantic_monty
 
         pool = stack.enter_context(pydantic_monty.Monty(binary_path=PEERS / "python/bin/monty"))
-        monty = stack.enter_context(pool.checkout())
-
-        def fresh_monty(code="1"):  # one of its sessions may make only so many host calls
-            with pool.checkout() as other:
-                other.feed_run(code, external_lookup={"echo": echo})
-
-        compute["pydantic-monty"] = lambda: monty.feed_run(FIB)
-        calls["pydantic-monty"] = lambda: fresh_monty(CALLS)
-        fresh["pydantic-monty"] = fresh_monty
+        monty = Monty(pool, stack)
+        prepare = monty.renew
+        compute["pydantic-monty"] = lambda: monty.run(FIB)
+        calls["pydantic-monty"] = lambda: monty.run(CALLS)
+        fresh["pydantic-monty"] = lambda: (monty.renew(), monty.run("1"))
     with contextlib.suppress(ImportError):
         from smolagents import LocalPythonExecutor
 
@@ -43,7 +56,7 @@ def peers(stack):
         executor.send_tools({"echo": echo})
         compute["smolagents"] = lambda: executor(FIB)
         calls["smolagents"] = lambda: executor(CALLS)
-    return map(working, (compute, calls, fresh))
+    return *map(working, (compute, calls, fresh)), prepare
 
 
 def main():
@@ -52,7 +65,7 @@ def main():
         os.environ["HOME"] = os.path.join(folder, "home")
         os.mkdir(workspace := os.path.join(folder, "work"))
         os.chdir(workspace)
-        compute, calls, fresh = peers(stack)
+        compute, calls, fresh, prepare = peers(stack)
         session = stack.enter_context(Session(workspace, Sandbox(), "never"))
         guest = session.python({"echo": echo})
         compute = {
@@ -63,11 +76,9 @@ def main():
         slow = compute.pop("smolagents", None)
         figures = race(compute, 40, burst=5) | (race({"smolagents": slow}, 3) if slow else {})
         show("fib(22)", figures, "CPython")
-        show(
-            "500 host calls",
-            race({"ringfence": lambda: guest.eval(CALLS), **calls}, 9),
-            "ringfence",
-        )
+        calls = {"ringfence": lambda: guest.eval(CALLS), **calls}
+        figures = race(calls, 21, before=prepare)
+        show("500 host calls", figures, "ringfence")
         fresh = {"ringfence": sandboxed(lambda: 1), **fresh}
         show("A fresh guest, 20 ms apart", race(fresh, 50, pause=0.02), "ringfence")
         show("A fresh guest, back to back", race(fresh, 5, burst=30), "ringfence")

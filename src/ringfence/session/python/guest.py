@@ -5,16 +5,18 @@ Nothing here is a guard, since the code that it runs can change all of it.
 
 from __future__ import annotations
 
-import _ast
 import _signal
 import _thread
 import builtins
 import os
-import site
+import select
 import sys
 
 from ringfence.session.python.codec import NotData, decode, encode, measure
+from ringfence.session.python.compiling import compiled
 from ringfence.session.python.messages import ERROR, EVAL, INPUT, TOOL, USE, VALUE
+from ringfence.session.python.settling import settle_in
+from ringfence.session.python.spin import Spin
 from ringfence.session.python.unpacking import unpack
 
 TYPE_CHECKING = False
@@ -24,7 +26,6 @@ if TYPE_CHECKING:
 
 _TO_HOST, _FROM_HOST = 3, 4
 _LONGEST_TEXT = 50_000
-_ONLY_AST = 0x400
 
 
 class Proxy:
@@ -52,13 +53,15 @@ class _Guest:
         self._running = False
         self._files: dict[str, str] = {}  # the name in tracebacks of each piece of code
         self._incoming = open(_FROM_HOST, "rb", closefd=False)  # noqa: SIM115
+        self._spin = Spin(watched := select.poll())
+        watched.register(_FROM_HOST, select.POLLIN)
         self._main = sys.modules["__main__"] = type(sys)("__main__")
 
     def serve(self) -> NoReturn:
         for fd in (_TO_HOST, _FROM_HOST):
             os.set_inheritable(fd, False)
         _signal.signal(_signal.SIGINT, self._interrupt)
-        _settle_in(*self._receive()[1])
+        settle_in(*self._receive()[1])
         while True:
             kind, values = self._receive()
             if kind == TOOL:
@@ -88,12 +91,9 @@ class _Guest:
         names = vars(self._main)
         names.update(inputs)
         file = self._files.setdefault(source, f"<eval {len(self._files) + 1}>")
-        tree: Any = compile(source, file, "exec", _ONLY_AST, dont_inherit=True)
-        last = tree.body.pop().value if tree.body and isinstance(tree.body[-1], _ast.Expr) else None
-        exec(compile(tree, file, "exec", dont_inherit=True), names)
-        if last is None:
-            return None
-        value = eval(compile(_ast.Expression(last), file, "eval", dont_inherit=True), names)
+        statements, last = compiled(source, file)
+        exec(statements, names)
+        value = last and eval(last, names)
         if or_repr:
             try:
                 measure(value, _stand_in)
@@ -118,6 +118,7 @@ class _Guest:
                     raise RuntimeError("a tool can be called only by the guest itself, during eval")
                 _flush()
                 _send(request)
+                self._spin.events()
                 kind, reply = self._receive()
             if kind == VALUE:
                 return reply[0]
@@ -159,36 +160,6 @@ class _Guest:
 
 def main() -> NoReturn:
     _Guest().serve()
-
-
-def _settle_in(path: list[str], prefix: str, may_run_programs: bool) -> None:
-    """Become the interpreter that the host is, but for the standard streams."""
-    if not may_run_programs and sys.platform == "linux":
-        from ringfence.jail import seccomp
-
-        seccomp.install(seccomp.without_programs())
-    sys.argv[:] = [""]
-    sys.stdin = sys.__stdin__ = open(0, encoding="utf-8", closefd=False)  # type: ignore[misc]  # noqa: SIM115
-    for fd, name in ((1, "stdout"), (2, "stderr")):
-        stream = open(fd, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
-        setattr(sys, name, stream)
-        setattr(sys, f"__{name}__", stream)
-    sys.path[:] = ["", *path]
-    sys.prefix = sys.exec_prefix = prefix
-    site.setquit()
-    site.sethelper()
-    sys.meta_path.insert(0, _SiteHooks())
-
-
-class _SiteHooks:
-    """Runs the installed packages' start-up hooks, but only once such a package is wanted."""
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        if name.partition(".")[0] in sys.stdlib_module_names or self not in sys.meta_path:
-            return None
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
-        site.main()
-        return next(filter(None, (each.find_spec(name, path) for each in sys.meta_path)), None)
 
 
 def _exception(name: str, built_in: str, message: str) -> BaseException:

@@ -220,8 +220,10 @@ class PythonGuest:
     def _await_reply(self, link: Link, sandbox: Sandbox) -> tuple[bytes, list[Any]]:
         deadline, tools = self._deadline, self._tools
         proxy, check = tools.proxy, deadline.check
-        while (message := decode(link.receive(deadline), proxy, check))[0] == USE:
+        message = decode(link.receive(deadline), proxy, check)
+        while message[0] == USE:
             link.send(tools.answer(message[1], sandbox, deadline, self._denials))
+            message = decode(link.receive(deadline, soon=True), proxy, check)
         match message:
             case kind, [_] if kind == VALUE:
                 return message

@@ -14,6 +14,7 @@ from ringfence.session.output import Output
 from ringfence.session.python.codec import MAX_BYTES, NotData
 from ringfence.session.python.deadline import Deadline, Overdue
 from ringfence.session.python.installation import needed_paths
+from ringfence.session.python.spin import Spin
 from ringfence.session.streams import Streams
 
 if TYPE_CHECKING:
@@ -93,6 +94,7 @@ class Link:
             self._printing.register(fd, select.POLLIN)
         for fd in self._fds[:3]:
             self._poll.register(fd, select.POLLIN)
+        self._spin = Spin(self._poll)
         # Limits and protected paths need watching between evals too: the guest may have threads.
         self._watcher = threading.Thread(target=self._watch, name="ringfence-guest", daemon=True)
         self._watcher.start()
@@ -112,10 +114,11 @@ class Link:
             self._outgoing += framed[written:]
             self._poll.register(self._to_guest, select.POLLOUT)
 
-    def receive(self, deadline: Deadline) -> bytes:
-        """The next message. Raises `Ended`, `Overdue` or `NotData`."""
+    def receive(self, deadline: Deadline, *, soon: bool = False) -> bytes:
+        """The next message, which may be due `soon`. Raises `Ended`, `Overdue` or `NotData`."""
         while (left := deadline.left()) > 0:
-            for fd, _ in self._poll.poll(_TICK_MS if left > _TICK else left * 1000):
+            events, soon = soon and self._spin.events(), False
+            for fd, _ in events or self._poll.poll(_TICK_MS if left > _TICK else left * 1000):
                 if fd == self._from_guest:
                     if (message := self._read_message()) is not None:
                         return message
