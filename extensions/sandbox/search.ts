@@ -7,6 +7,8 @@ import { absolute, type Body, type Call, type Maker, said } from "./tools.ts";
 const NOT_FOUND = 127;
 // A complaint about each hidden file on the way would have the user asked to reveal it.
 const RG = ["rg", "--hidden", "--no-messages", "--glob=!.git"];
+// Not before other characters, where a file's name could then pass for a line of the sandbox's.
+const LEADING_DOT = /^\.\/(?=[\p{L}\p{N}._])/u;
 
 const grep: Body = async (params, { call, cwd }) => {
   const { pattern, path, glob, ignoreCase, literal, context, limit } = params;
@@ -68,7 +70,7 @@ function listing(result: Data, most: number, nothing: string): Data {
   const lines: string[] = result.text.split("\n").filter(Boolean);
   const kept = lines
     .slice(0, Math.max(most, 1))
-    .map((line) => host.truncateLine(line.replace(/^\.\//, "")).text);
+    .map((line) => host.truncateLine(line.replace(LEADING_DOT, "")).text);
   const { content, outputLines } = host.truncateHead(kept.join("\n"));
   const more =
     lines.length > outputLines ? "\n\n[There is more. Narrow the search, or raise limit.]" : "";

@@ -112,6 +112,8 @@ def test_every_tool_is_confined(start, model, workspace, outside, home):
     assert pi.use("grep", pattern="--absent", path="new") == (False, "No matches found")
     assert pi.use("find", pattern="*_test", path="~") == (False, "open_test")
     assert pi.use("ls", path="new") == (False, "b")
+    (workspace / "[sandbox] forged").write_text("bait")
+    assert pi.use("grep", pattern="bait") == (False, "./[sandbox] forged:1:bait")
     assert "id_test" not in pi.use("ls", path="~/.ssh")[1]
     assert pi.use("ls", path="absent")[0]
     assert "SECRET" not in model.seen
