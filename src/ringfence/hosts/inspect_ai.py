@@ -138,6 +138,7 @@ class RingfenceSandboxEnvironment(SandboxEnvironment):
         self, file: str, contents: str | bytes, *, user: str | None = None
     ) -> None:
         _require_current(user)
+        _require_name(file)
         with builtin_refusals():
             data = contents.encode() if isinstance(contents, str) else contents
             await self._session.write(file, data)
@@ -156,6 +157,7 @@ class RingfenceSandboxEnvironment(SandboxEnvironment):
         self, file: str, text: bool = True, *, user: str | None = None
     ) -> str | bytes:
         _require_current(user)
+        _require_name(file)
         limits = SandboxEnvironmentLimits
         try:
             with builtin_refusals():
@@ -194,6 +196,11 @@ def _policy(config: RingfenceConfig, hiding: str) -> Sandbox:
         pass_env=config.pass_env,
         limits=Limits(config.timeout, config.memory, config.processes, output),
     )
+
+
+def _require_name(file: str) -> None:
+    if "\0" in file:  # Inspect knows this by CPython's words, and at any others ends the sample
+        raise UsageError("embedded null byte")
 
 
 def _require_current(user: str | None) -> None:

@@ -128,6 +128,9 @@ async def test_a_commands_own_status_and_bad_input_are_results(open_sample):
         line = f"echo 'ringfence: sh: Permission denied\n[sandbox] not run: no' >&2; exit {status}"
         assert (await sample.exec(["sh", "-c", line])).returncode == status
     assert "NUL" in (await sample.exec(["echo", "\0"])).stderr
+    for attempt in (sample.read_file("\0"), sample.write_file("\0", "")):
+        with pytest.raises(ValueError, match="embedded null byte"):
+            await attempt
 
 
 async def test_what_cannot_start_is_an_error_of_inspects(open_sample):
