@@ -308,6 +308,34 @@ def count(tree):
 print(count(grow(SIZE)))
 """,
     ),
+    "long integers": (
+        20_000,
+        2000,
+        """
+action run(n) {
+  let a = 0
+  let b = 1
+  for each i in range(n) {
+    let next = a + b
+    a = b
+    b = next
+  }
+  return a % 1000003
+}
+print(run(SIZE))
+""",
+        """
+def run(n):
+    a = 0
+    b = 1
+    for i in range(n):
+        following = a + b
+        a = b
+        b = following
+    return a % 1000003
+print(run(SIZE))
+""",
+    ),
     "entities": (
         100_000,
         5000,
@@ -366,6 +394,43 @@ GREEDY = {
     "sleep": "sleep(100)",
     "shared print": f"{SHARED}; print(a)",
     "shared compare": f"{SHARED}; a == b",
+}
+
+INTEGER = 'let n = from_hex("f" * 200000); let xs = []'
+HUGE_INTEGER = 'let n = from_hex("f" * 20000000)'
+STRINGS = 'let s = "x" * 30000000; let t = "x" * 29999999 + "x"; let m = {}; m[s] = 1'
+COLLIDING = "let p = 2 ** 61 - 1; let m = {}; for i in range(6000) { m[i * p] = 1 }"
+LIST = "let big = range(1000000); let xs = []"
+BACK = "action f(d) { if d { f(d - 1); WORK } }; while true { f(4000) }"
+UNWIND = 'action f(d) { try { if d { f(d - 1) } } catch { WORK }; throw "" }; f(4000)'
+BURST = "for i in range(3000) { }; while true { WORK }"  # cheap steps first, to lull the meter
+KEEP = "while true { xs.push(WORK) }"
+# What runs before the block, the shape of its body, the work in that, and its memory in MiB.
+INHERITED = {
+    "integer, way back": (HUGE_INTEGER, BACK, "n + 1; n - 1", 128),
+    "integer, kept": (INTEGER, KEEP, "n + 1", 1),
+    "integer, grown": (
+        "let n = 1; for i in range(100000) { n += n }; let xs = []",
+        KEEP,
+        "n + 1",
+        1,
+    ),
+    "integer as a key": (f"{HUGE_INTEGER}; let m = {{}}", BURST, "m[n];" * 30, 1),
+    "compared strings": (STRINGS, BURST, "s == t; s < t;" * 15, 1),
+    "long keys": (STRINGS, BURST, "m[t];" * 30, 1),
+    "long keys, way back": (STRINGS, BACK, "m[t] = 1;" * 20, 128),
+    "long keys, unwinding": (STRINGS, UNWIND, "m[t]; m[t]", 128),
+    "colliding lookups": (COLLIDING, BURST, "m[-1]; m.has(p * 7000);" * 15, 1),
+    "appending": (STRINGS, BURST, 's += "y"', 1),
+    "printing": (LIST, BURST, "print(big)", 1),
+    "membership": (LIST, BURST, "big.contains(-1.5)", 1),
+    "copying out": (LIST, "WORK", "big", 1),
+    "undo copy": (LIST, BURST, "big[0] = 1", 1),
+    "undoing": (LIST, BURST, "big[0] = 1", 128),
+    "older data": (LIST, f"let alias = big; {KEEP}", '"x" * 100000', 1),
+    "host's results": ("let xs = []", KEEP, "text()", 1),
+    "flat list": ("let xs = []", KEEP, "1", 1),
+    "freeing": ("let xs = []", KEEP, "[]", 128),
 }
 
 
@@ -461,28 +526,40 @@ def against_original(program, names):
         print(f"{'geometric mean':16}{statistics.geometric_mean(ratios):26.0f}   (target: 50)")
 
 
-def run_greedy(body, timeout=1, memory=32 << 20):
+def resident(field):
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) << 10 for line in status if line.startswith(field))
+
+
+def run_greedy(before, body, memory, timeout=1):
     resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))  # in case the quota fails
     interpreter = InterpreterBuilder(language="zexus").build()
-    interpreter.eval_str("sandbox { random(); range(9999) }")  # loads what is imported lazily
-    peak, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.monotonic()
+    interpreter.register_fn("text", lambda: "x" * (memory // 5))
+    interpreter.eval_str("sandbox { random(); range(99999) }")  # loads what is imported lazily
+    block = f"sandbox(timeout = {timeout}, memory = {memory}) {{ {body} }}"
+    interpreter.eval_str(f"{before}; action run() {{ {block} }}")
+    with open("/proc/self/clear_refs", "w") as file:
+        file.write("5")  # forgets the peak so far
+    base, start = resident("VmRSS"), time.monotonic()
     try:
-        interpreter.eval_str(f"sandbox(timeout = {timeout}, memory = {memory}) {{ {body} }}")
+        interpreter.eval_str("run()")
     except LimitExceeded as error:
         overrun = max(time.monotonic() - start - timeout, 0)
-        growth = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak) * 1024 / memory
-        return overrun * 1000, growth, error.denial.target
+        return overrun * 1000, (resident("VmHWM") - base) / memory, error.denial.target
     raise AssertionError(f"no limit ended {body}")
 
 
 def quotas():
     """Each program runs in a process of its own, whose peak memory is then the program's."""
-    print(f"{'':18}{'overrun, ms':>12}{'growth, x quota':>17}  ended by")
+    programs = {name: ("", body, 32 << 20) for name, body in GREEDY.items()}
+    for name, (before, shape, work, mebibytes) in INHERITED.items():
+        programs[name] = before, shape.replace("WORK", work), mebibytes << 20
+    print(f"{'':22}{'overrun, ms':>12}{'growth, x quota':>17}  ended by")
     with multiprocessing.Pool(1, maxtasksperchild=1) as pool:
-        for name, body in GREEDY.items():
-            result = pool.apply_async(run_greedy, [body]).get(30)
-            print("{:18}{:12.0f}{:17.2f}  {}".format(name, *result))
-    print(f"{'target':18}{250:12}{3:17}")
+        for name, program in programs.items():
+            result = pool.apply_async(run_greedy, program).get(60)
+            print("{:22}{:12.0f}{:17.2f}  {}".format(name, *result))
+    print(f"{'target':22}{250:12}{3:17}")
 
 
 def main():

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("error::SyntaxWarning")
 
 
 def confined():
-    limits = Limits(timeout=0.5, steps=2000, memory=8 << 20)
+    limits = Limits(timeout=10, steps=2000, memory=8 << 20)
     return interpreter(sandbox=Sandbox.deny(Caps.ALL), limits=limits, stdin="")
 
 

@@ -64,9 +64,11 @@ class Dialect:
 
 
 class Block:
-    """One run of a block. Make it where the block is entered, and call `run` once."""
+    """One run of a block. Make it where the block is entered, and call `run` once.
 
-    not_guest_data = True
+    The census counts it and its policy, since code that leaves it keeps both alive.
+    """
+
     __slots__ = ("_active", "_dialect", "_host", "deterministic", "parent", "policy", "rt")
 
     def __init__(self, rt: Runtime, policy: SandboxPolicy, dialect: Dialect) -> None:
@@ -128,6 +130,7 @@ class Block:
             raise
         if meter.tripped is not None:  # a host's function may have swallowed the error
             meter.poll()
+        meter.expect(0)
         return value
 
     def again(self, body: Callable[[], Any]) -> Any:

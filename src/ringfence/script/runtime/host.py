@@ -77,8 +77,9 @@ def host_native(
         except Exception as error:
             _check_count(name, function, len(args))
             raise GuestError(f"{name}: {str(error) or type(error).__name__}") from error
-        rt.check_limits()
-        return language.from_python(result)
+        value = language.from_python(result)
+        rt.check_limits()  # the call took time, and its result takes memory
+        return value
 
     return Native(name, native, needs)
 

@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from typing import Any
 
 ABSENT = object()
+_RUN = 4096
 
 
 class Journal:
     """Call the fitting method *before* a write. Only the first write to a place costs anything."""
 
+    not_guest_data = True
     __slots__ = ("actions", "attributes", "containers", "items", "known")
 
     def __init__(self) -> None:
@@ -48,10 +50,17 @@ class Journal:
         self.actions.setdefault(key, action)
 
     def forget_garbage(self) -> None:
-        """Let go of containers that nothing else holds, so that they do not count as live."""
+        """Let go of what nothing else holds, so that it does not count as live."""
         for place, entry in list(self.containers.items()):
             if sys.getrefcount(entry[0]) <= 2:  # the entry, and the argument
                 del self.containers[place]
+        entries: dict[int, int] = {}
+        for place, _ in self.attributes:
+            entries[place] = entries.get(place, 0) + 1
+        for key in list(self.attributes):
+            if sys.getrefcount(self.attributes[key][0]) <= entries[key[0]] + 1:
+                del self.attributes[key]
+                entries[key[0]] -= 1
 
     def rollback(self) -> None:
         """Put everything back."""
@@ -64,7 +73,9 @@ class Journal:
             setattr(owner, name, old)
         for whole, saved in self.containers.values():
             if isinstance(whole, list):
-                whole[:] = saved
+                del whole[len(saved) :]
+                for start in range(0, len(saved), _RUN):  # at once, it would take another copy
+                    whole[start : start + _RUN] = saved[start : start + _RUN]
             else:
                 whole.clear()
                 whole.update(saved)

@@ -8,6 +8,11 @@ function serves with and without limits:
         if meter.fuel < 0:
             meter.poll()
 
+A poll comes every few hundred steps, or at the first step after `alarm` finds the deadline passed.
+Between two steps, code may make a few kilobytes of small objects unannounced, and must declare
+anything else. Where it can run long without a step, as on the way back from a recursion, it calls
+`glance`.
+
 Once a limit is reached the meter stays tripped, and every later step raises again.
 """
 
@@ -18,6 +23,7 @@ from time import monotonic
 
 from ringfence.policy.errors import LimitExceeded
 from ringfence.policy.limits import limit_denial
+from ringfence.script.runtime import alarm
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,12 +39,12 @@ _NEVER = float("inf")
 _BATCH = 256
 # Bytes that take about as long to make as a step takes.
 _BYTES_PER_STEP = 1024
-# Batches between looks at the heap, which cost more than looks at the clock.
-_BATCHES_PER_SAMPLE = 8
-# Bytes that may be compared or copied between looks at the clock.
-_BYTES_PER_BATCH = 16 << 20
-# After a batch that took longer than this many seconds, the next is shorter.
-_SLOW_BATCH = 0.01
+# The heap is looked at before steps that each keep this many bytes unannounced could fill it.
+_UNANNOUNCED = 4096
+_SHORTEST_BATCH = 8
+# Freeing the body's data may end this long after the deadline.
+# If it needs more, the body has less.
+_GRACE = 0.1
 
 
 class Meter:
@@ -51,13 +57,13 @@ class Meter:
     __slots__ = (
         "_batch",
         "_census",
-        "_is_wary",
+        "_glances",
         "_longest_batch",
         "_memory_left",
-        "_pace",
-        "_polled",
-        "_polls",
+        "_reserved",
+        "_reserved_to_free",
         "_steps_left",
+        "_steps_to_weighing",
         "allocated",
         "deadline",
         "frame",
@@ -79,36 +85,51 @@ class Meter:
         self.frame: FrameType | None = sys._getframe(1)
         self.journal = rt.journal
         self.tripped: LimitExceeded | None = None
-        self.steps = self.allocated = self.written = self._polls = 0
+        self.steps = self.allocated = self.written = self._glances = 0
         self.owed = 0  # small allocations, which inline code adds up for the next `poll`
-        self._longest_batch: int = _BATCH if parent is None else parent._longest_batch
-        self._is_wary: bool = parent is not None and parent._is_wary  # weighs at every poll
-        self._pace, self._polled = _BATCH, monotonic()
-        self.deadline: float = _NEVER if limits.timeout is None else self._polled + limits.timeout
+        self.deadline: float = _NEVER if limits.timeout is None else monotonic() + limits.timeout
+        self._reserved = self._reserved_to_free = 0.0
         self._steps_left: float = limits.steps or _NEVER
         self._memory_left: float = limits.memory or _NEVER
         self._census: Census | None = None
+        self._longest_batch = _BATCH
         if parent is not None:
             parent._settle()
             self.deadline = min(self.deadline, parent.deadline)
+            self._reserved, self._longest_batch = parent._reserved, parent._longest_batch
             self._steps_left = min(self._steps_left, parent._steps_left)
             self._memory_left = min(self._memory_left, parent._memory_left)
-        self.fuel = self._batch = int(min(self._steps_left, self._longest_batch))
+        if self.deadline != _NEVER and not alarm.watch(rt):
+            self._longest_batch = 1
+        # The first weighing only notes how large the heap is, so it comes early.
+        self._steps_to_weighing = min(self._memory_left / (4 * _UNANNOUNCED), _BATCH)
+        self._refuel()
 
     def close(self) -> None:
         """Charge the parent for all that was spent. Call it when the body ends, however it ends."""
         self._settle()
         self.frame = self._census = None
         parent = self.parent
+        if parent is None or parent.deadline == _NEVER:
+            alarm.release(self.rt)
         if parent is not None:
             parent.fuel -= self.steps + 1
             parent.allocated += self.allocated
             parent._memory_left -= self.allocated
             parent.owed += self.owed
-            parent._longest_batch, parent._is_wary = self._longest_batch, self._is_wary
 
     def step(self, count: int = 1) -> None:
         """Charge for `count` steps of work that is about to be done."""
+        self.fuel -= count
+        if self.fuel < 0:
+            self.poll()
+
+    def glance(self, count: int = 1) -> None:
+        """Bring the next poll nearer as `count` steps do, but charge nothing.
+
+        Do not write this inline: the alarm's thread gets its turn only at a call or a loop's pass.
+        """
+        self._glances += count
         self.fuel -= count
         if self.fuel < 0:
             self.poll()
@@ -124,28 +145,25 @@ class Meter:
             self.poll()
 
     def handles(self, size: int) -> None:
-        """Look at the clock and the heap more often, since one step may now take `size` bytes."""
-        budget = _BYTES_PER_BATCH
-        meter: Meter | None = self
-        while meter is not None:
-            budget, meter = min(budget, meter.limits.memory or budget), meter.parent
-        if size * self._longest_batch * _BATCHES_PER_SAMPLE > budget:
-            self._is_wary = True
-        if size * self._longest_batch > budget:
-            self._longest_batch = budget // size
-            self.poll()
+        """Nothing."""
 
     def stride(self) -> int:
         """How many steps a loop in a native may take between payments."""
-        return self._longest_batch or 1
+        return int(min(self._longest_batch, max(self._steps_to_weighing, _SHORTEST_BATCH)))
 
     def expect(self, seconds: float) -> None:
         """Refuse an operation that cannot be interrupted, if it would end after the deadline."""
         self._check_time(monotonic() + seconds)
 
+    def reserve(self, seconds: float) -> None:
+        """Set time aside for work that must be done after the body, such as undoing a write."""
+        self._reserved += seconds
+
     def time_left(self) -> float | None:
         """Seconds until the deadline, or None. Wait no longer than this, and then `poll`."""
-        return None if self.deadline == _NEVER else max(self.deadline - monotonic(), 0.0)
+        if self.deadline == _NEVER:
+            return None
+        return max(self.deadline - self._reserved - monotonic(), 0.0)
 
     def output_left(self) -> float:
         """How many more bytes may be written."""
@@ -165,6 +183,7 @@ class Meter:
         self._settle()
         if self.tripped is not None:
             raise self.tripped.with_traceback(None)
+        self._check_time(monotonic())  # first, since the alarm makes it seem that steps were taken
         if self._steps_left < 0:
             spent, owner = 0, self
             for meter in self.chain():
@@ -172,21 +191,12 @@ class Meter:
                 if spent > (meter.limits.steps or _NEVER):
                     owner = meter
             self.trip(owner, "steps")
-        now, before = monotonic(), self._polled
-        self._check_time(now)
-        self._polled = now
-        if now - before > _SLOW_BATCH:
-            self._pace //= 4
-        elif self._pace < _BATCH:
-            self._pace = min(2 * self._pace + 1, _BATCH)
-        self._polls += 1
         self.allocated += self.owed
         self._memory_left -= self.owed
         self.owed = 0
-        is_due = self._is_wary or self._polls % _BATCHES_PER_SAMPLE == 1
-        if (is_due and self._memory_left != _NEVER) or self._memory_left < 0:
+        if self._memory_left < 0 or self._steps_to_weighing <= 0:
             self._weigh(0)
-        self.fuel = self._batch = int(min(self._steps_left, self._longest_batch, self._pace))
+        self._refuel()
 
     def chain(self) -> list[Meter]:
         """This meter and those around it, innermost first."""
@@ -208,27 +218,42 @@ class Meter:
                 break
         raise error
 
+    def _refuel(self) -> None:
+        self.fuel = self._batch = int(min(self._steps_left, self.stride()))
+
     def _settle(self) -> None:
         used = self._batch - self.fuel
+        self._steps_to_weighing -= used
+        used -= self._glances
         self.steps += used
         self._steps_left -= used
-        self.fuel = self._batch = 0
+        self.fuel = self._batch = self._glances = 0
 
     def _check_time(self, moment: float) -> None:
+        moment += self._reserved
         if moment >= self.deadline:
             late = [meter for meter in self.chain() if moment >= meter.deadline]
             self.trip(late[-1], "timeout")
 
     def _weigh(self, coming: int) -> None:
-        from ringfence.script.runtime.census import Census
-
         left, unbilled = _NEVER, 0
         for meter in self.chain():
             unbilled += meter.allocated
             if meter.limits.memory is not None:
-                census = meter._census = meter._census or Census(meter)
-                room = census.room(self, unbilled, coming)
+                room = meter._own_census().room(self, unbilled, coming)
                 if room < 0:
                     self.trip(meter, "memory")
                 left = min(left, room)
         self._memory_left = left
+        self._steps_to_weighing = left / _UNANNOUNCED
+        if self._census is not None:
+            seconds = max(self._census.seconds_to_free() - _GRACE, 0)
+            self.reserve(seconds - self._reserved_to_free)
+            self._reserved_to_free = seconds
+
+    def _own_census(self) -> Census:
+        if self._census is None:
+            from ringfence.script.runtime.census import Census
+
+            self._census = Census(self)
+        return self._census

@@ -53,6 +53,11 @@ class _Thread(_local):
 _thread = _Thread()
 
 
+def running() -> Runtime | None:
+    """The runtime whose code this thread is running."""
+    return _thread.runtime
+
+
 def spend(steps: int, size: int = 0) -> None:
     """`Runtime.charge`, for code that works on values alone and has no runtime at hand."""
     rt = _thread.runtime
@@ -65,6 +70,13 @@ def expect(seconds: float) -> None:
     rt = _thread.runtime
     if rt is not None and rt.meter is not None:
         rt.meter.expect(seconds)
+
+
+def remember(owner: object, name: str) -> None:
+    """`Journal.attribute`, likewise."""
+    rt = _thread.runtime
+    if rt is not None and rt.journal is not None:
+        rt.journal.attribute(owner, name)
 
 
 class Runtime:
@@ -137,6 +149,8 @@ class Runtime:
                 return body()
             finally:
                 _thread.runtime = outer
+                if self.meter is not None and parent is None:
+                    self.meter.close()
                 self.meter = parent
                 if outer is None:
                     stack.release()
@@ -145,10 +159,10 @@ class Runtime:
         """Whether a guest's handler, at the present level of blocks, may see `error`."""
         if isinstance(error, ScriptExit) or not isinstance(error, Exception):
             return False
-        if self.meter is not None and self.meter.tripped is not None:
-            if isinstance(error, LimitExceeded):
+        if self.meter is not None:
+            if self.meter.tripped is not None and isinstance(error, LimitExceeded):
                 return False
-            self.meter.poll()
+            self.meter.glance()  # a handler at each level of a recursion takes no step
         return True
 
     # Rights
@@ -235,7 +249,8 @@ class Runtime:
         if meter is not None:
             size = len(text) if text.isascii() else len(text.encode(errors="replace"))
             if size > (room := meter.output_left()):
-                text = text.encode(errors="replace")[: max(int(room), 0)].decode(errors="ignore")
+                end = max(int(room), 0)
+                text = text[:end].encode(errors="replace")[:end].decode(errors="ignore")
         try:
             stream.write(text)
         except BrokenPipeError:

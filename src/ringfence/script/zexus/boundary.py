@@ -10,6 +10,7 @@ from ringfence.policy.proxy import HostProxy, method_of
 from ringfence.script.runtime.host import GuestFunction, host_native
 from ringfence.script.runtime.state import Runtime
 from ringfence.script.zexus import costs
+from ringfence.script.zexus.integers import SHORT_BITS, Long
 from ringfence.script.zexus.values import (
     CONTAINERS,
     FALSE,
@@ -27,39 +28,45 @@ if TYPE_CHECKING:
 
 LANGUAGE = "zexus.language"  # the key of the front end in `Runtime.state`
 
-_PLAIN = frozenset((int, float, str, type(None)))
+_SMALL: frozenset[type] = frozenset((float, type(None)))
+_PLAIN = _SMALL | {int, str}
 
 
-def _copy(rt: Runtime, root: Any, convert: Callable[[Any], Any]) -> Any:
+def _copy(
+    rt: Runtime, root: Any, convert: Callable[[Any], Any], as_is: frozenset[type] = _PLAIN
+) -> Any:
     """A copy with the same sharing and cycles, made without recursion.
 
-    `convert` gives a value's counterpart, which for a container is an empty one to be filled.
+    `convert` gives a value's counterpart, which for a container is an empty one to be filled. It
+    is not asked about values of the types in `as_is`.
     """
     copies: dict[int, Any] = {}
     pending: list[tuple[Any, Any]] = []
     originals = []  # kept alive, so that no `id` is used twice
 
     def counterpart(value: Any) -> Any:
-        place = id(value)
-        if place not in copies:
-            copy = copies[place] = convert(value)
+        if id(value) in copies:
+            return copies[id(value)]
+        copy = convert(value)
+        if copy is not value:
+            copies[id(value)] = copy
             originals.append(value)
             if isinstance(copy, (list, dict)):
                 pending.append((value, copy))
-        return copies[place]
+        return copy
 
     result = counterpart(root)
     while pending:
         source, copy = pending.pop()
         if isinstance(copy, list):
             for item in costs.paced(rt, source, 8):
-                copy.append(item if type(item) in _PLAIN else counterpart(item))
+                copy.append(item if type(item) in as_is else counterpart(item))
             continue
-        for key, item in costs.paced(rt, source.items(), 40):
-            key = key if type(key) in _PLAIN else counterpart(key)
+        for key, item in costs.stepped(rt, source.items(), 40):
+            key = key if type(key) in as_is else counterpart(key)
             if isinstance(key, (list, dict)):
                 raise UsageError("a map's key cannot be a collection")
-            copy[key] = item if type(item) in _PLAIN else counterpart(item)
+            copy[key] = item if type(item) in as_is else counterpart(item)
     return result
 
 
@@ -120,6 +127,9 @@ def to_python(rt: Runtime, value: Any) -> Any:
             )
         if value is TRUE or value is FALSE:
             return value is TRUE
+        if type(value) is Long:
+            costs.pay_for_scalar(rt, value.__sizeof__())
+            return int(value)
         return value.moment if type(value) is Date else value
 
     return value if type(value) in _PLAIN else _copy(rt, value, convert)
@@ -129,15 +139,22 @@ def from_python(rt: Runtime, value: Any) -> Any:
     def convert(item: Any) -> Any:
         if isinstance(item, bool):
             return boolean(item)
+        # A subclass would bring its own operators along.
+        if isinstance(item, str):
+            if len(item) > 256 and rt.meter is not None:
+                rt.meter.owed += str.__sizeof__(item)  # it exists already, and may be the script's
+            return str.__str__(item)
+        if isinstance(item, int):
+            if (number := int.__int__(item)).bit_length() <= SHORT_BITS:
+                return number
+            costs.pay_for_scalar(rt, number.__sizeof__())
+            return Long(number)
+        if isinstance(item, float):
+            return float.__float__(item)
         if isinstance(item, (list, tuple, Mapping)):
             return made(rt, {} if isinstance(item, Mapping) else [])
         if type(item) is HostProxy:
             return item
-        # A subclass would bring its own operators along.
-        if isinstance(item, str):
-            return str.__str__(item)
-        if isinstance(item, (int, float)):
-            return int.__int__(item) if isinstance(item, int) else float.__float__(item)
         if isinstance(item, GuestFunction) and item.belongs_to(rt):
             return item.function
         if callable(item) and not isinstance(item, type):
@@ -145,7 +162,9 @@ def from_python(rt: Runtime, value: Any) -> Any:
             return rt.bind(host_native(rt.state[LANGUAGE], str(label), item))
         return _date(item)
 
-    return value if type(value) in _PLAIN else _copy(rt, value, convert)
+    if type(value) not in _PLAIN:
+        return _copy(rt, value, convert, _SMALL)
+    return value if value is None else convert(value)
 
 
 def proxy_method(rt: Runtime, proxy: HostProxy, name: str) -> Any:

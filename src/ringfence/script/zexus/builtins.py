@@ -11,6 +11,7 @@ from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
 from ringfence.script.runtime.state import Runtime
 from ringfence.script.zexus import costs, methods, operators, printing
+from ringfence.script.zexus.integers import INTEGERS, sized
 from ringfence.script.zexus.values import (
     CONTAINERS,
     FALSE,
@@ -31,6 +32,7 @@ library = Library()
 native = library.native
 
 _BYTES_PER_NEW_INTEGER = 40
+_WIDEST_RANGE = sys.maxsize**2
 
 
 def _unreadable(string: str, what: str) -> GuestError:
@@ -77,7 +79,7 @@ def _int(rt: Runtime, value: Any) -> int:
         return int(value is TRUE)
     if type(value) is float and not math.isfinite(value):
         raise _unreadable(repr(value), "an integer")
-    return int(expect_number("int", value))
+    return value if type(value) in INTEGERS else int(expect_number("int", value))
 
 
 @native("float")
@@ -85,6 +87,7 @@ def _float(rt: Runtime, value: Any) -> float:
     """A float from a number, a boolean or text."""
     if type(value) is str:
         costs.pay_to_scan(rt, len(value))
+        costs.pay_for_text(rt, len(value), value)  # Python's own error quotes all of it
         try:
             if value.isascii() and "_" not in value:
                 return float(value)
@@ -138,13 +141,12 @@ def _to_hex(rt: Runtime, number: Any) -> str:
 
 
 @native("from_hex")
-def _from_hex(rt: Runtime, string: Any) -> int:
+def _from_hex(rt: Runtime, string: Any) -> Any:
     """The integer that hexadecimal text spells."""
     costs.pay_to_scan(rt, 2 * len(expect("from_hex", str, string)))
-    costs.pay_for_scalar(rt, len(string))
-    costs.admit_integer(rt, 4 * len(string))
+    costs.pay_for_text(rt, 2 * len(string), string)
     try:
-        return int(string, 16)
+        return sized(int(string, 16))
     except ValueError:
         raise _unreadable(string, "a hexadecimal number") from None
 
@@ -176,7 +178,7 @@ def count(start: Any, end: Any = UNSET, step: Any = 1) -> range:
             expect("range", int, bound)
     if step == 0:
         raise GuestError("range expects a step that is not 0")
-    if abs(start) + abs(end) + abs(step) > sys.maxsize**2:
+    if abs(start) + abs(end) + abs(step) > _WIDEST_RANGE:
         raise GuestError("range expects smaller numbers")
     return range(start, end, step)
 
@@ -238,9 +240,9 @@ def _sort(rt: Runtime, items: Any, field: Any = None, descending: Any = FALSE) -
     if field is TRUE or field is FALSE:
         field, descending = None, field
     if field is not None:
-        if type(field) not in (str, int):
+        if type(field) is not str and type(field) not in INTEGERS:
             raise wrong_type("sort", "a field's name", field)
-        keys = [operators.index(rt, item, field) for item in costs.paced(rt, items, 48)]
+        keys = [operators.index(rt, item, field) for item in costs.stepped(rt, items, 48)]
     if rt.meter is not None:
         costs.pay_to_scan(rt, 32 * len(keys))
         costs.pay_to_sort(rt, len(keys), sum(map(sys.getsizeof, keys)))
@@ -291,14 +293,14 @@ def _entries(rt: Runtime, table: Any) -> Any:
 
 
 @native("random")
-def _random(rt: Runtime, end: Any = None) -> float:
+def _random(rt: Runtime, end: Any = None) -> Any:
     """A float from 0 up to 1, or an integer from 0 up to the end."""
     if end is None:
         return rt.random().random()
     if expect("random", int, end) <= 0:
         raise GuestError("random expects a positive integer")
     costs.pay_for_scalar(rt, end.bit_length() // 2)
-    return rt.random().randrange(end)
+    return sized(rt.random().randrange(end))
 
 
 @native("time")

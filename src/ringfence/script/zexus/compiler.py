@@ -184,13 +184,24 @@ class _Compiler(Control):
     def append(self, place: s.Name, old: Code, more: Code, total: Code) -> None:
         """`x += y`. CPython extends a string in place only when `+` is right before the store."""
         holes = {"A": old.node, "B": more.node}
+        self.heavy(4)
+        # First, since the old value that a block keeps makes the sum a second copy.
+        with self.aside() as remember:
+            if old.reading == "variable":
+                self.remember(self.resolution.routes[id(place)].last)
         with self.aside() as quick:
             self.assign(place, Code(self.make("A + B", **holes)))
         with self.aside() as full:
             self.assign(place, total)
         self.emit(
-            "if meter is None or type(A) in NUMBERS or may_extend(meter, references(A), A, B): Q\n"
-            "else: F",
+            """
+            if type(A) is str:
+                R
+                if meter is None or may_extend(meter, references(A), A, B): Q
+                else: F
+            else: F
+            """,
+            R=remember,
             Q=quick,
             F=full,
             **holes,
@@ -200,7 +211,7 @@ class _Compiler(Control):
         names = None if node.names is None else tuple(name for name, _ in node.names)
         details = [self.constant(each) for each in (node.path, self.file, names)]
         members = self.keep(Code(self.make("use(A)", A=details))).node
-        self.effects += 1
+        self.calling()
         if node.alias is not None:
             self.declare(node.alias, members)
         elif node.names is not None:
@@ -220,7 +231,7 @@ class _Compiler(Control):
     def routine(
         self, label: str, scope: Scope, names: list[str], node: s.Function | s.Block
     ) -> Code:
-        outer = self.scope, self.frame, self.effects, self.operations
+        outer = self.scope, self.frame, self.effects, self.operations, self.unwatched
         self.scope, frame = scope, Frame()
         self.frame = frame
         with self.aside() as body:
@@ -230,7 +241,7 @@ class _Compiler(Control):
             self.step()
             self.open_scope(scope, names)
             self.body(node.body, RETURN)
-        self.scope, self.frame, self.effects, self.operations = outer
+        self.scope, self.frame, self.effects, self.operations, self.unwatched = outer
         self.locate(node.at)
         slots = [scope.gate] if scope.gate else [scope.variables[name].slot for name in names]
         return self.define(label, slots, frame, body)
@@ -248,6 +259,7 @@ class _Compiler(Control):
         }
         actions = {method.name: self.keep(self.function(method)).node for method in node.methods}
         self.locate(node.at)
+        self.fills(128 + 4 * (len(fields) + len(actions)))
         details = [self.constant(node.name), self.constant(node.is_entity)]
         tables: list[dict[Any, ast.expr]] = [fields, defaults, actions]
         for table in tables:
@@ -259,6 +271,6 @@ class _Compiler(Control):
         absent = s.Literal(node.at, None)
         policy, options = self.operands([node.policy or absent, node.options or absent])
         body = self.routine(BLOCK, self.resolution.scopes[id(node)], [], node)
-        self.effects += 1  # an unknown name before the block must fail before it runs
+        self.calling()
         named = self.load("UNSET") if node.policy is None else policy.node
         return Code(self.make("enter(B, P, O)", B=body.node, P=named, O=options.node))

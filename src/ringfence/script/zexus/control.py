@@ -122,6 +122,7 @@ class Control(Operations):
             condition = self.test(node.test)
         self.frame.blocks -= 1
         body = self.loop_body(node)
+        self.heavy(0)  # the test runs again after any call in the body
         # Not `while C`: CPython 3.11 never specializes a function that only loops in that way.
         self.emit("while True:\n A\n if not C: break\n B", A=before, C=condition, B=body)
 
@@ -165,7 +166,7 @@ class Control(Operations):
             case s.Call(left=s.Name(name="range")) if not paired and 0 < len(source.arguments) < 4:
                 function, *bounds = self.operands([source.left, *source.arguments])
                 self.locate(source.at)
-                self.effects += 1
+                self.calling()
                 holes = {"F": function.node, "A": [each.node for each in bounds]}
                 return Code(self.make("count(A) if F is RANGE else walk(rt, F(A), False)", **holes))
         whole = self.keep(self.expression(source))
@@ -179,6 +180,10 @@ class Control(Operations):
             frame.jumps.add(word)
             self.emit("return W, X", W=self.constant(word), X=value or self.constant(None))
         elif word == "return":
+            if frame.works_after_call:
+                assert value is not None
+                value = self.keep(Code(value)).node
+                self.glance()
             self.emit("return X", X=value)
         else:
             self.out.append((ast.Break if word == "break" else ast.Continue)(**self.where))
@@ -194,6 +199,7 @@ class Control(Operations):
         self.frame, self.where = outer, where
         jump, value = self.temporary(), self.temporary()
         self.emit("J, V = F()", J=jump, V=value, F=self.define(PART, [], frame, body).node)
+        outer.has_called = outer.works_after_call = True
         for word in sorted(frame.jumps):
             with self.aside() as obey:
                 self.jump(word, self.load(value))

@@ -1,7 +1,7 @@
 """The compiler's lowest layer: the Python function being written, its temporaries and variables.
 
 Every name in a pattern that is not a hole is an entry of `support.HELPERS`, or one of the locals
-`meter`, `writable` and `error`, or `globals`, which each module binds to its own namespace.
+`meter`, `writable`, `product` and `error`, or `globals`, which each module binds to its namespace.
 """
 
 from __future__ import annotations
@@ -13,9 +13,13 @@ from typing import Any, LiteralString
 
 from ringfence.script.zexus import patterns
 from ringfence.script.zexus import syntax as s
-from ringfence.script.zexus.costs import OPERATIONS_PER_STEP
 from ringfence.script.zexus.patterns import LOAD
 from ringfence.script.zexus.resolver import Resolution, Route, Scope, Variable
+
+# Straight-line code has no loop to count it, so it pays a step for this many operations.
+_OPERATIONS_PER_STEP = 32
+_OPERATIONS_PER_GLANCE = 16
+_MANY_SLOTS = 256
 
 _STEP = """
     if meter is not None:
@@ -61,9 +65,12 @@ class Frame:
         self.blocks = 0  # CPython allows 20 nested loops and `try`s
         self.loops = 0
         self.writes = False
+        self.has_called = False
+        self.works_after_call = False
         self.jumps: set[str] = set()  # those that leave a part
         self.owned: set[str] = set()
         self.assigned: set[str] = set()
+        self.mentioned: set[str] = set()  # by it, or by the functions in it; not globals
         self.lent: set[str] = set()  # assigned by its parts
 
 
@@ -76,7 +83,8 @@ class Emitter:
         self.out: list[ast.stmt] = []
         self.where: patterns.Where = {}
         self.effects = 0  # grows with each thing that may assign a variable
-        self.operations = 0
+        self.operations = 0  # since the last step
+        self.unwatched = 0  # the same, with a heavy operation counted as several
         self.locate((1, 1))
 
     def locate(self, at: s.Position) -> None:
@@ -105,19 +113,47 @@ class Emitter:
     @contextmanager
     def aside(self) -> Iterator[list[ast.stmt]]:
         """Collect what is emitted, to place it inside another statement."""
-        outer, operations, self.out = self.out, self.operations, []
+        outer, self.out = self.out, []
+        operations, unwatched = self.operations, self.unwatched
         yield self.out
         self.out = outer
         self.operations = max(self.operations, operations)  # a step in there may not run
+        self.unwatched = max(self.unwatched, unwatched)
+
+    # Metering. An ordinary operation is quick, and allocates a few hundred bytes at most.
 
     def step(self) -> None:
-        self.operations = 0
+        self.operations = self.unwatched = 0
         self.emit(_STEP)
+
+    def glance(self) -> None:
+        steps, self.unwatched = self.unwatched // _OPERATIONS_PER_GLANCE or 1, 0
+        self.emit("if meter is not None: meter.glance(N)", N=self.constant(steps))
 
     def operation(self) -> None:
         self.operations += 1
-        if self.operations >= OPERATIONS_PER_STEP:
+        self.unwatched += 1
+        if self.operations >= _OPERATIONS_PER_STEP:
             self.step()
+
+    def heavy(self, weight: int) -> None:
+        """Note an operation that may keep data, or be as slow or as large as `weight` others."""
+        self.frame.works_after_call |= self.frame.has_called
+        self.unwatched += weight
+        if self.unwatched > _OPERATIONS_PER_STEP:
+            self.glance()
+
+    def calling(self) -> None:
+        """Note a call. What follows may run at each level of a recursion, with no step between."""
+        self.heavy(0)
+        self.frame.has_called = True
+        self.effects += 1
+
+    def fills(self, slots: int) -> None:
+        """Note that a tuple or a frame of this many slots is made next."""
+        if slots > _MANY_SLOTS:
+            self.emit("if meter is not None: meter.allocate(N)", N=self.constant(8 * slots))
+        self.heavy(min(slots, _MANY_SLOTS) // 32)
 
     def mark_as_new(self, container: Any) -> None:
         self.emit(_MARK_AS_NEW, X=container)
@@ -170,6 +206,8 @@ class Emitter:
                 self.emit("F = False", F=variable.flag)
 
     def place(self, variable: Variable) -> ast.expr:
+        if not variable.is_global:
+            self.frame.mentioned.add(variable.slot)
         return self.make("V[0]" if variable.is_boxed else "V", V=variable.slot)
 
     def read(self, name: s.Name) -> Code:
@@ -235,6 +273,11 @@ class Emitter:
     def write(self, variable: Variable, value: ast.expr) -> None:
         if _has_flag(variable):
             self.emit("if F: refuse_constant(N)", F=variable.flag, N=self.constant(variable.name))
+        self.remember(variable)
+        self.put(variable, value)
+
+    def remember(self, variable: Variable) -> None:
+        """Let the running block, if there is one, undo a write to `variable`."""
         # A frame never runs inside a block that it enters, so its own writes need no journal.
         if variable.scope.home is not self.scope.home:
             with self.aside() as remember:
@@ -249,7 +292,6 @@ class Emitter:
                 else:
                     remember += self.before_write(variable.slot)
             self.emit("if meter is not None: B", B=remember)
-        self.put(variable, value)
 
     # Functions
 
@@ -258,6 +300,9 @@ class Emitter:
         outer = (frame.assigned | frame.lent) - frame.owned
         nonlocals = {slot for slot in outer if not slot.startswith("$")}
         self.frame.lent |= nonlocals
+        captured = (frame.mentioned | frame.assigned) - frame.owned
+        self.frame.mentioned |= captured
+        self.fills(32 + len(captured))
         with self.aside() as start:
             if outer - nonlocals:
                 start.append(ast.Global(sorted(outer - nonlocals), **self.where))
@@ -266,6 +311,8 @@ class Emitter:
             for slot in sorted(frame.lent & frame.owned):
                 self.emit("V: None", V=slot)  # makes it a local, for a part's `nonlocal` to find
             self.emit("meter = rt.meter; writable = None" if frame.writes else "meter = rt.meter")
+            if (slots := len(frame.owned) + frame.most_temporaries) > _MANY_SLOTS:
+                self.fills(slots)
         self.emit("def name(*surplus): B", B=start + body)
         function = self.out[-1]
         assert isinstance(function, ast.FunctionDef)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ringfence.policy.text import visible
-from ringfence.script.zexus.numbers import integer_from_digits
+from ringfence.script.zexus.integers import integer_from_digits
 from ringfence.script.zexus.syntax import BadSource, Check, Position
 
 MAX_SOURCE = 4 << 20

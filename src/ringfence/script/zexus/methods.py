@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import signature
 from ringfence.script.runtime.state import Runtime
 from ringfence.script.zexus import costs, operators, printing
-from ringfence.script.zexus.numbers import integer_from_digits
+from ringfence.script.zexus.integers import Long, integer_from_digits, sized
 from ringfence.script.zexus.values import (
     CONTAINERS,
     FALSE,
@@ -36,7 +37,8 @@ METHODS: dict[str, dict[type, Method]] = {}
 
 _INTEGER = re.compile(r"\s*+([-+]?)([0-9]++)\s*+")
 _STRING_BYTES = 64
-_SHORT = 64  # what is made from a string this short is left for the census to notice
+_RUN = 4096
+_SHORT = 64  # work on a string this short needs no estimate beforehand
 
 
 def _method(names: str, *kinds: type) -> Callable[[Method], Method]:
@@ -73,9 +75,12 @@ def push(rt: Runtime, items: list[Any], item: Any) -> list[Any]:
 @_method("contains", list)
 def _list_contains(rt: Runtime, items: list[Any], wanted: Any) -> object:
     if rt.meter is not None:
-        is_large = type(wanted) in (str, int) and wanted.__sizeof__() > 256
+        is_large = type(wanted) in (str, Long) and wanted.__sizeof__() > 256
         if is_large or type(wanted) in CONTAINERS:
             return boolean(any(operators.equal(rt, wanted, x) for x in costs.paced(rt, items)))
+        if len(items) > _RUN:
+            runs = (items[start : start + _RUN] for start in range(0, len(items), _RUN))
+            return boolean(any(_list_contains(rt, run, wanted) for run in runs))
         costs.pay_to_scan(rt, 8 * len(items))
     return TRUE if wanted in items else FALSE
 
@@ -122,6 +127,8 @@ def cut(rt: Runtime, subject: Any, start: Any, end: Any = None) -> Any:
         expect("slice", int, end)
     if rt.meter is None:
         return subject[start:end]
+    if type(start) is Long or type(end) is Long:  # Python would copy it, only to clamp it
+        start, end = (n and max(-sys.maxsize, min(n, sys.maxsize)) for n in (start, end))
     length = len(range(len(subject))[start:end])
     if type(subject) is str:
         costs.pay_for_text(rt, length, subject)
@@ -211,8 +218,8 @@ def _reverse(rt: Runtime, string: str) -> str:
 
 @_method("contains", str)
 def _string_contains(rt: Runtime, string: str, part: Any) -> object:
-    costs.pay_to_scan(rt, len(string))
-    return TRUE if expect("contains", str, part) in string else FALSE
+    costs.pay_to_search(rt, string, expect("contains", str, part), len(string))
+    return TRUE if part in string else FALSE
 
 
 @_method("starts_with", str)
@@ -229,8 +236,8 @@ def _ends_with(rt: Runtime, string: str, part: Any) -> object:
 
 @_method("index_of", str)
 def _index_of(rt: Runtime, string: str, part: Any) -> int:
-    costs.pay_to_scan(rt, len(string))
-    return string.find(expect("index_of", str, part))
+    costs.pay_to_search(rt, string, expect("index_of", str, part), len(string))
+    return string.find(part)
 
 
 @_method("split", str)
@@ -238,7 +245,7 @@ def split(rt: Runtime, string: str, separator: Any = None) -> list[str]:
     if separator is not None and type(separator) is not str:
         expect("split", str, separator)
     if rt.meter is not None and len(string) > _SHORT:
-        costs.pay_to_scan(rt, 2 * len(string))
+        costs.pay_to_search(rt, string, separator or "", 2 * len(string))
         costs.pay_for_text(rt, len(string), string)
         if separator is None:
             costs.pay_for_items(rt, len(string) // 3, _STRING_BYTES)
@@ -246,7 +253,12 @@ def split(rt: Runtime, string: str, separator: Any = None) -> list[str]:
             costs.pay_for_items(rt, string.count(separator), _STRING_BYTES)
         else:
             costs.pay_for_items(rt, len(string))
-    return made(rt, list(string) if separator == "" else string.split(separator))
+    pieces = list(string) if separator == "" else string.split(separator)
+    if rt.meter is None:
+        return pieces
+    if len(string) <= _SHORT:
+        costs.pay_for_items(rt, len(pieces), _STRING_BYTES)
+    return made(rt, pieces)
 
 
 @_method("replace", str)
@@ -255,7 +267,7 @@ def _replace(rt: Runtime, string: str, old: Any, new: Any) -> str:
         expect("replace", str, new if type(old) is str else old)
     if rt.meter is not None and (len(string) + 1) * (len(new) + 1) > 4 * _SHORT:
         growth = len(new) - len(old)
-        costs.pay_to_scan(rt, 4 * len(string))
+        costs.pay_to_search(rt, string, old, 4 * len(string))
         costs.pay_for_text(rt, len(string) + growth * string.count(old), string, new)
     return string.replace(old, new)
 
@@ -271,10 +283,9 @@ def to_int(rt: Runtime, string: str) -> int | None:
     found = _INTEGER.fullmatch(string)
     if found is None:
         return None
-    costs.pay_for_decimal(rt, len(found[2]) * 10 // 3)
-    costs.admit_integer(rt, len(found[2]) * 10 // 3)
+    costs.pay_for_decimal(rt, (found.end(2) - found.start(2)) * 10 // 3)
     number = integer_from_digits(found[2])
-    return -number if found[1] == "-" else number
+    return sized(-number if found[1] == "-" else number)  # type: ignore[no-any-return]
 
 
 def member(rt: Runtime, subject: Any, name: str) -> Any:

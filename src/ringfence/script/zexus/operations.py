@@ -11,13 +11,17 @@ from typing import Any, LiteralString
 
 from ringfence.script.zexus import syntax as s
 from ringfence.script.zexus.emitter import Code, Emitter
+from ringfence.script.zexus.integers import SHORT_BITS
 from ringfence.script.zexus.methods import METHODS
 from ringfence.script.zexus.patterns import LOAD
 
 _NUMERIC = ("int", "float", "number")
-SMALL = 1 << 64  # multiplying or dividing by less takes linear time
 _LONG_CHAIN = 8
 _LONG_LITERAL = 16
+# Integers past 64 bits can share a hash, and CPython's compiler is quadratic in those that do.
+_MOST_WIDE_CONSTANTS = 256
+# Weights for `heavy`. A lookup may compare a long key, or pass many that collide.
+_LOOKUP = _SHORT_TEXT = 4
 _COMPARISONS: dict[str, LiteralString] = {
     "<": "A < B",
     "<=": "A <= B",
@@ -40,7 +44,7 @@ _MAP_SHORTCUTS: dict[tuple[str, int], LiteralString] = {
     ("get", 2): "X.get(A)",
     ("has", 1): "TRUE if X.__contains__(A) else FALSE",
 }
-# For a short string, and an argument that is a string.
+# For a short ASCII string, and an argument that is a string.
 _STRING_SHORTCUTS: dict[tuple[str, int], LiteralString] = {
     ("contains", 1): "TRUE if A in X else FALSE",
     ("starts_with", 1): "TRUE if X.startswith(A) else FALSE",
@@ -53,6 +57,8 @@ _STRING_SHORTCUTS: dict[tuple[str, int], LiteralString] = {
 
 
 class Operations(Emitter):
+    wide_constants = 0
+
     def expression(self, node: s.Node) -> Code:
         raise NotImplementedError
 
@@ -77,6 +83,10 @@ class Operations(Emitter):
     def literal(self, value: Any) -> Code:
         if type(value) is bool:
             return Code(self.load("TRUE" if value else "FALSE"), "atom", "fixed")
+        if type(value) is int and value.bit_length() > 64:
+            self.wide_constants += 1
+            if value.bit_length() > SHORT_BITS or self.wide_constants > _MOST_WIDE_CONSTANTS:
+                return Code(self.make("integer(rt, H)", H=self.constant(hex(value))), "int")
         return Code(
             self.constant(value), "atom" if value is None else type(value).__name__, "fixed"
         )
@@ -86,10 +96,16 @@ class Operations(Emitter):
         self.locate(node.at)
         if len(items) > _LONG_LITERAL:
             self.emit("pay_for_items(rt, N, 16)", N=self.constant(len(items)))
+        self.heavy(2)
         if isinstance(node, s.ListOf):
             code = self.keep(Code(ast.List(items, LOAD, **self.where)))
-        else:
+        elif all(isinstance(key, ast.Constant) for key in items[::2]):
             code = self.keep(Code(ast.Dict(items[::2], items[1::2], **self.where)))
+        else:
+            code = self.keep(Code(self.make("{}")))
+            for key, value in zip(items[::2], items[1::2], strict=True):
+                self.heavy(_LOOKUP)
+                self.emit("X[K] = V", X=code.node, K=key, V=value)
         self.mark_as_new(code.node)
         return code
 
@@ -101,19 +117,22 @@ class Operations(Emitter):
         self.locate(node.at)
         full = self.make("interpolate(rt, A)", A=values)
         if not 0 < len(values) <= _LONG_CHAIN:
+            self.heavy(_SHORT_TEXT)
             return Code(full, "str")
         plain: LiteralString = (
-            "type(X) is str and len(X) < 256 or type(X) is int and LEAST < X < SMALL"
+            "type(X) is str and len(X) < 256 or type(X) is int and X.bit_length() < 256"
         )
         tests = [self.make(plain, X=value) for value in values if not _is_short_text(value)]
+        self.heavy(_SHORT_TEXT * max(len(tests), 1))
         pieces = [
             value if _is_short_text(value) else ast.FormattedValue(value, -1, None, **self.where)
             for value in values
         ]
         quick = ast.JoinedStr(pieces, **self.where)
-        if not tests:
-            return Code(quick, "str")
-        return Code(self.make("Q if True and C else Y", Q=quick, C=tests, Y=full), "str")
+        chosen = self.make("Q if True and C else Y", Q=quick, C=tests, Y=full) if tests else quick
+        code = self.keep(Code(chosen, "str"))
+        self.emit("if meter is not None and len(T) > 64: meter.owed += T.__sizeof__()", T=code.node)
+        return code
 
     def unary(self, node: s.Unary) -> Code:
         operand = self.expression(node.operand)
@@ -154,7 +173,10 @@ class Operations(Emitter):
         assert isinstance(node, (s.Call, s.MethodCall))
         left, *arguments = self.operands(node.arguments, self.named(left))
         self.locate(node.at)
-        self.effects += 1
+        self.fills(len(arguments))
+        if isinstance(node, s.MethodCall):
+            self.heavy(_LOOKUP)
+        self.calling()
         values = [argument.node for argument in arguments]
         if isinstance(node, s.MethodCall):
             return self.method(left, node.name, values)
@@ -198,7 +220,7 @@ class Operations(Emitter):
             kind = "int"
         elif "str" in kinds and operator == "+":
             kind = "str"
-        return Code(self.make(pattern, A=a.node, B=b.node), kind)
+        return Code(self.make(pattern, A=a.node, B=b.node, N=self.constant(SHORT_BITS)), kind)
 
     def comparison(self, operator: str, a: Code, b: Code) -> ast.expr:
         holes = {"A": a.node, "B": b.node}
@@ -218,6 +240,8 @@ class Operations(Emitter):
 
     def index(self, subject: Code, key: Code) -> Code:
         result = self.temporary()
+        if not isinstance(key.node, ast.Constant):
+            self.heavy(_LOOKUP)
         if key.kind == "str":
             attempt: LiteralString = "X[K]"
         elif isinstance(key.node, ast.Constant) and key.kind == "int" and key.node.value >= 0:  # type: ignore[operator]
@@ -239,6 +263,7 @@ class Operations(Emitter):
 
     def store(self, subject: Code, key: Code, value: Code) -> None:
         holes = {"X": subject.node, "K": key.node, "V": value.node}
+        self.heavy(0 if isinstance(key.node, ast.Constant) else _LOOKUP)
         before = self.before_write(subject.node)
         if key.kind == "str" and isinstance(key.node, ast.Constant):
             self.emit(
@@ -289,7 +314,7 @@ class Operations(Emitter):
         elif (name, len(arguments)) in _STRING_SHORTCUTS:
             own = {"X": subject.node, "A": arguments[0] if arguments else subject.node}
             quick = self.make(_STRING_SHORTCUTS[name, len(arguments)], **own)
-            pattern = "Q if type(X) is str is type(A) and len(X) < 256 else Y"
+            pattern = "Q if type(X) is str is type(A) and len(X) < 256 and X.isascii() else Y"
             call = self.make(pattern, Q=quick, Y=call, **own)
         if (name, len(arguments)) != ("push", 1):
             return Code(call)
@@ -318,57 +343,53 @@ def _is_short_text(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant) and type(node.value) is str and len(node.value) < 256
 
 
-def _is_small(code: Code) -> bool:
-    node = code.node
-    return isinstance(node, ast.Constant) and type(node.value) is int and abs(node.value) < SMALL
+def _is_constant(code: Code) -> bool:
+    return code.kind == "int" and isinstance(code.node, ast.Constant)
 
 
 def _arithmetic(operator: str, a: Code, b: Code) -> tuple[LiteralString, bool]:
-    """The pattern for `a operator b`, and whether its value can only be a number."""
+    """The pattern for `a operator b`, and whether its value can only be a number.
+
+    A `Long` looks after itself. So a pattern need only see that no `int` grows past N bits.
+    """
     has_float = "float" in (a.kind, b.kind)
+    cannot_grow = has_float or _is_constant(a) or _is_constant(b)
     if operator == "-":
-        return "A - B", True
+        if cannot_grow:
+            return "A - B", True
+        return "A - B if type(A) is not int or A.bit_length() < N else sized(A - B)", True
     if operator == "+":
-        if a.kind in _NUMERIC or b.kind in _NUMERIC:
+        if cannot_grow:
             return "A + B", True
-        return "A + B if meter is None or type(A) in NUMBERS else add(rt, A, B)", False
+        if "str" in (a.kind, b.kind):
+            return "A + B if meter is None else add(rt, A, B)", False
+        return (
+            "A + B if (A.bit_length() < N if type(A) is int else meter is None or type(A) is float)"
+            " else add(rt, A, B)"
+        ), a.kind in _NUMERIC or b.kind in _NUMERIC
     if operator == "*":
         return _product(a, b), has_float or (a.kind in _NUMERIC and b.kind in _NUMERIC)
-    # A long division is never inline: for it Python 3.12 imports a module, which needs builtins.
     if operator == "/":
         if has_float:
             return "A / B", True
-        if _is_small(b):
-            return "A // B if type(A) is int else A / B", True
         return (
-            "A / B if type(A) is float or type(B) is not int else A // B if type(A) is int"
-            " and LEAST < B < SMALL else divide(rt, A, B)"
+            "A / B if type(A) is float else A // B if type(A) is int is type(B) else"
+            " A / B if type(B) is float else divide(A, B)"
         ), True
     if operator == "%":
-        if _is_small(b):
-            return "A % B if type(A) is not str else modulo(rt, A, B)", True
-        return (
-            "A % B if type(A) is not str and type(B) is int and LEAST < B < SMALL"
-            " else modulo(rt, A, B)"
-        ), True
+        return "A % B if type(A) is not str else refuse_remainder(B)", True
     return "power(rt, A, B)", True
 
 
 def _product(a: Code, b: Code) -> LiteralString:
     if "float" in (a.kind, b.kind):
         return "A * B"
-    # Under a meter no large integer is made inline, since the meter must hear of it.
-    if _is_small(b):
-        return (
-            "A * B if type(A) is int and (meter is None or LEAST < A < SMALL) or type(A) is float"
-            " else multiply(rt, A, B)"
-        )
-    if _is_small(a):
-        return (
-            "A * B if type(B) is int and (meter is None or LEAST < B < SMALL) or type(B) is float"
-            " else multiply(rt, A, B)"
-        )
+    checked: LiteralString = "(product if (product := A * B).bit_length() < N else sized(product))"
+    if _is_constant(b):
+        return checked + " if type(A) is int else A * B if type(A) is float else multiply(rt, A, B)"
+    if _is_constant(a):
+        return checked + " if type(B) is int else A * B if type(B) is float else multiply(rt, A, B)"
     return (
-        "A * B if type(A) is float or (type(A) is int is type(B) and (meter is None"
-        " or LEAST < A < SMALL > B > LEAST)) or type(B) is float else multiply(rt, A, B)"
+        "A * B if type(A) is float else " + checked + " if type(A) is int is type(B)"
+        " else A * B if type(B) is float else multiply(rt, A, B)"
     )

@@ -11,10 +11,12 @@ from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.state import Runtime
 from ringfence.script.zexus import costs
 from ringfence.script.zexus.boundary import proxy_method
+from ringfence.script.zexus.integers import INTEGERS, SHORT_BITS, Long, sized
 from ringfence.script.zexus.values import (
     CONTAINERS,
     MAPS,
     NUMBERS,
+    UNSET,
     Data,
     Date,
     Instance,
@@ -43,47 +45,42 @@ def add(rt: Runtime, a: Any, b: Any) -> Any:
     elif type(a) is list and type(b) is list:
         costs.pay_for_items(rt, len(a) + len(b))
         return made(rt, a + b)
+    else:
+        return sized(a + b)
     return a + b
 
 
 def multiply(rt: Runtime, a: Any, b: Any) -> Any:
-    kinds = type(a), type(b)
-    if kinds == (int, int):
-        costs.pay_to_multiply(rt, a.bit_length(), b.bit_length())
-    elif kinds in ((str, int), (int, str)):
-        text, count = (a, b) if type(a) is str else (b, a)
-        if not text or count <= 0:
-            return ""
-        costs.pay_for_text(rt, len(text) * count, text)
-    elif not NUMBERS.issuperset(kinds):
+    if type(a) in NUMBERS and type(b) in NUMBERS:
+        return sized(a * b)
+    text, count = (a, b) if type(a) is str else (b, a)
+    if type(text) is not str or type(count) not in INTEGERS:
         raise mismatch("*", type_of(a), type_of(b))
-    return a * b
+    if not text or count <= 0:
+        return ""
+    costs.pay_for_text(rt, len(text) * count, text)
+    return text * count
 
 
-def divide(rt: Runtime, a: Any, b: Any) -> Any:
-    if type(a) is int and type(b) is int:
-        costs.pay_to_divide(rt, a.bit_length(), b.bit_length())
-        return a // b
-    return a / b
+def divide(a: Any, b: Any) -> Any:
+    return a // b if type(a) in INTEGERS and type(b) in INTEGERS else a / b
 
 
-def modulo(rt: Runtime, a: Any, b: Any) -> Any:
-    if type(a) is int and type(b) is int:
-        costs.pay_to_divide(rt, a.bit_length(), b.bit_length())
-    elif type(a) is str:
-        raise mismatch("%", "string", type_of(b))
-    return a % b
+def refuse_remainder(b: Any) -> NoReturn:
+    """To Python, `%` after a string means formatting."""
+    raise mismatch("%", "string", type_of(b))
 
 
 def power(rt: Runtime, a: Any, b: Any) -> Any:
-    if type(a) is int and type(b) is int and b > 0:
+    if type(a) in INTEGERS and type(b) in INTEGERS and b > 0:
         if -1 <= a <= 1:
             return a if b & 1 else a * a
-        if rt.meter is not None and a.bit_length() * b > 256:
+        if rt.meter is not None and a.bit_length() * min(b, 1 << 64) > SHORT_BITS:
             half = int(math.log2(abs(a)) * min(b, 1 << 64)) // 2
             for _ in range(2):  # the last squaring, and as much again for all before it
                 costs.pay_to_multiply(rt, half, half)
-    elif type(a) not in NUMBERS or type(b) not in NUMBERS:
+        return sized(a**b)
+    if type(a) not in NUMBERS or type(b) not in NUMBERS:
         raise mismatch("**", type_of(a), type_of(b))
     result = a**b
     if type(result) is complex:
@@ -92,11 +89,13 @@ def power(rt: Runtime, a: Any, b: Any) -> Any:
 
 
 def comparable(rt: Runtime, a: Any, b: Any, operator: str) -> bool:
-    """Check an ordering whose left side is not a number."""
-    if type(a) is not str or type(b) is not str:
+    """Check an ordering whose left side is not a float or a short integer, and pay for it."""
+    if type(a) is Long:
+        costs.pay_to_scan(rt, a.bit_length() >> 6)
+    elif type(a) is not str or type(b) is not str:
         raise mismatch(operator, type_of(a), type_of(b))
-    if len(a) > 4096:
-        costs.pay_to_scan(rt, len(a) >> 3)
+    elif len(a) > 4096:
+        costs.pay_to_scan(rt, min(len(a), len(b)) >> 3)
     return True
 
 
@@ -106,6 +105,8 @@ def equal(rt: Runtime, a: Any, b: Any) -> bool:
     if kind not in CONTAINERS:
         if kind is str and len(a) > 4096:
             costs.pay_to_scan(rt, len(a) >> 3)
+        elif kind is Long:
+            costs.pay_to_scan(rt, a.bit_length() >> 6)
         return a == b  # type: ignore[no-any-return]
     if a is b or Instance in (kind, type(b)) or type(b) not in CONTAINERS:
         return a is b
@@ -117,8 +118,9 @@ def equal(rt: Runtime, a: Any, b: Any) -> bool:
             if item is not other and not equal(rt, item, other):
                 return False
         return True
-    for key, item in costs.paced(rt, a.items()):
-        if key not in b or (item is not b[key] and not equal(rt, item, b[key])):
+    for key, item in costs.stepped(rt, a.items()):
+        other = b.get(key, UNSET)
+        if item is not other and not equal(rt, item, other):
             return False
     return True
 
@@ -128,7 +130,7 @@ def index(rt: Runtime, subject: Any, key: Any) -> Any:
     if kind in MAPS:
         return subject.get(key)
     if (kind is list or kind is str) and type(key) is not str:
-        if type(key) is not int:
+        if type(key) not in INTEGERS:
             raise wrong_type("an index", "an integer", key)
         return subject[key] if 0 <= key < len(subject) else None
     if kind is HostProxy and type(key) is str:
@@ -142,7 +144,7 @@ def index(rt: Runtime, subject: Any, key: Any) -> Any:
 
 def store(rt: Runtime, subject: Any, key: Any, value: Any) -> None:
     if type(subject) is list:
-        if type(key) is not int:
+        if type(key) not in INTEGERS:
             raise wrong_type("an index", "an integer", key)
         if not 0 <= key < len(subject):
             shown = key if abs(key) < 1 << 64 else "this"

@@ -9,7 +9,7 @@ from typing import Any
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.state import BoundNative, Runtime
 from ringfence.script.zexus import costs
-from ringfence.script.zexus.numbers import digits_of
+from ringfence.script.zexus.integers import INTEGERS, digits_of
 from ringfence.script.zexus.values import (
     CONTAINERS,
     FALSE,
@@ -35,7 +35,7 @@ def text(rt: Runtime, value: Any) -> str:
         return repr(value)
     if kind in CONTAINERS:
         return _Printer(rt).show(value)
-    if kind is int:
+    if kind in INTEGERS:
         costs.pay_for_decimal(rt, value.bit_length())
         return digits_of(value)
     if kind is Date:
@@ -134,9 +134,10 @@ class _JsonPrinter(_Printer):
     def scalar(self, value: Any) -> str:
         if type(value) in (str, Date):
             return self.key(value)
-        if type(value) is int or value in _WORDS or (type(value) is float and math.isfinite(value)):
+        kind = type(value)
+        if kind in INTEGERS or value in _WORDS or (kind is float and math.isfinite(value)):
             return text(self.rt, value)
-        shown = repr(value) if type(value) is float else f"a value of type {type_of(value)}"
+        shown = repr(value) if kind is float else f"a value of type {type_of(value)}"
         raise GuestError(f"JSON cannot hold {shown}", "type-error")
 
     def key(self, key: Any) -> str:

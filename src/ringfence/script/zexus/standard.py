@@ -10,7 +10,7 @@ from ringfence.script.runtime.state import Runtime
 from ringfence.script.zexus import costs, printing
 from ringfence.script.zexus.boundary import from_python
 from ringfence.script.zexus.builtins import date_at
-from ringfence.script.zexus.numbers import integer_from_digits
+from ringfence.script.zexus.integers import integer_from_digits, sized
 from ringfence.script.zexus.values import NUMBERS, Date, expect, expect_number, wrong_type
 
 # Each member, and the name of its native. `apis` goes by the latter, and `deny` by either.
@@ -38,7 +38,7 @@ def _numbers(rt: Runtime, name: str, first: Any, rest: tuple[Any, ...]) -> Any:
         raise GuestError(f"{name} expects at least one number")
     for number in costs.paced(rt, numbers):
         expect_number(name, number)
-    return costs.paced(rt, numbers)  # comparing two large integers takes time too
+    return costs.stepped(rt, numbers)  # comparing two long integers takes time too
 
 
 @native("min")
@@ -54,13 +54,13 @@ def _max(rt: Runtime, number: Any, *more: Any) -> Any:
 
 
 @native("random_int")
-def _random_int(rt: Runtime, low: Any, high: Any) -> int:
+def _random_int(rt: Runtime, low: Any, high: Any) -> Any:
     """An integer from low to high, both included."""
     span = expect("random_int", int, high) - expect("random_int", int, low)
     if span < 0:
         raise GuestError("random_int expects its lower bound first")
     costs.pay_for_scalar(rt, span.bit_length() // 2)
-    return rt.random().randint(low, high)
+    return sized(low + sized(rt.random().randrange(span + 1)))
 
 
 @native("parse")
@@ -85,14 +85,14 @@ def parse_json(rt: Runtime, subject: str, text: str) -> Any:
         if len(digits) < 100:
             return int(digits)
         costs.pay_for_decimal(rt, len(digits) * 10 // 3)
-        costs.admit_integer(rt, len(digits) * 10 // 3)
         number = integer_from_digits(digits.removeprefix("-"))
         return -number if digits[0] == "-" else number
 
     if rt.meter is not None:
         costs.pay_to_scan(rt, 2 * len(text))
         parts = text.count(",") + text.count("[") + 2 * text.count("{")
-        costs.pay(rt, len(text) + 64 * parts, 4e-7 * parts)
+        width = 1 if text.isascii() and "\\u" not in text else 5  # a string is widened by copying
+        costs.pay(rt, width * len(text) + 64 * parts, 4e-7 * parts)
     try:
         data = json.loads(text.removeprefix("\ufeff"), parse_constant=refuse, parse_int=integer)
     except json.JSONDecodeError as error:

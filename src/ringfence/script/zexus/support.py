@@ -10,7 +10,7 @@ from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.meter import Meter
 from ringfence.script.runtime.state import Runtime
 from ringfence.script.zexus import builtins, costs, failures, methods, operators, printing, values
-from ringfence.script.zexus.operations import SMALL
+from ringfence.script.zexus.integers import sized
 from ringfence.script.zexus.resolver import global_slot
 
 Namespace = dict[str, Any]
@@ -49,17 +49,23 @@ def _width(character: str) -> int:
     return 1 if character <= "\xff" else 2 if character <= "\uffff" else 4
 
 
-def _may_extend(meter: Meter, references: int, string: Any, more: Any) -> bool:
+def _may_extend(meter: Meter, references: int, string: str, more: Any) -> bool:
     """Whether `string += more` adds little, and leaves no second copy alive. If so, pay for it."""
-    if type(string) is not str or type(more) is not str or len(more) > _SHORT:
+    if type(more) is not str or len(more) > _SHORT:
         return False
     if len(string) > _SHORT:
-        if references > _UNSHARED or len(string) & 0xFFFF < len(more):
-            return False  # or it is time to tell the meter how large the string has become
+        if references > _UNSHARED:
+            return False
         if not more.isascii() and _width(max(more)) * len(string) > string.__sizeof__():
             return False  # every character would be stored wider
+        meter.glance()  # CPython may copy it all the same
     meter.owed += len(more)
     return True
+
+
+def _integer(rt: Runtime, hexadecimal: str) -> Any:
+    costs.pay_for_scalar(rt, len(hexadecimal))
+    return sized(int(hexadecimal, 16))
 
 
 def _thrown(rt: Runtime, value: Any) -> GuestError:
@@ -94,16 +100,15 @@ HELPERS: Namespace = {
         for name, table in methods.METHODS.items()
     },
     **_named(values, "TRUE FALSE UNSET MAPS NUMBERS Instance Kind changing check_type"),
-    **_named(operators, "add multiply divide modulo power comparable equal index store walk"),
-    **_named(operators, "unpack fields_of refuse_constant"),
+    **_named(operators, "add multiply divide power comparable equal index store walk"),
+    **_named(operators, "unpack fields_of refuse_constant refuse_remainder"),
     "SIZED": values.CONTAINERS | {str},
     "MISSES": (LookupError, TypeError),
-    "SMALL": SMALL,
-    "LEAST": -SMALL,
     "caught": failures.caught,
     "check_stack": lambda: None,
     "count": builtins.count,
     "define_all": define_all,
+    "integer": _integer,
     "interpolate": _interpolate,
     "may_extend": _may_extend,
     "member": methods.member,
@@ -111,6 +116,7 @@ HELPERS: Namespace = {
     "pay_for_items": costs.pay_for_items,
     "recover": _recover,
     "references": sys.getrefcount,
+    "sized": sized,
     "start_recovering": _start_recovering,
     "text": printing.text,
     "thrown": _thrown,

@@ -9,7 +9,7 @@ from ringfence.script.runtime.block import barred_by
 from ringfence.script.runtime.effects import environment, files, process
 from ringfence.script.runtime.native import Library
 from ringfence.script.runtime.state import Runtime
-from ringfence.script.zexus import printing
+from ringfence.script.zexus import costs, printing
 from ringfence.script.zexus.boundary import LANGUAGE
 from ringfence.script.zexus.standard import parse_json
 from ringfence.script.zexus.values import (
@@ -55,9 +55,8 @@ def _file_read_text(rt: Runtime, path: Any) -> str:
 @native("file_read_json", needs=files.read_text.needs)
 def _file_read_json(rt: Runtime, path: Any) -> Any:
     """The value in a JSON file."""
-    return parse_json(
-        rt, f"file_read_json {path}", files.read_text(rt, *_path("file_read_json", path))
-    )
+    text = files.read_text(rt, *_path("file_read_json", path))
+    return parse_json(rt, f"file_read_json {path}", text)
 
 
 @native("file_exists", needs=files.kind.needs)
@@ -165,12 +164,18 @@ def _request(
     from ringfence.script.runtime.effects import http
 
     given = {} if headers is None else expect(name, dict, headers)
-    sent = {printing.text(rt, key): printing.text(rt, value) for key, value in given.items()}
+    sent = {}
+    for key, value in costs.stepped(rt, given.items(), 40):
+        sent[printing.text(rt, key)] = printing.text(rt, value)
     if type(body) in CONTAINERS:
         body = printing.json_text(rt, body)
-        if "content-type" not in map(str.lower, sent):
+        if "content-type" not in (key[:20].lower() for key in sent):
             sent["Content-Type"] = "application/json"
-    content = None if body is None else printing.text(rt, body).encode(errors="replace")
+    content = None
+    if body is not None:
+        body = printing.text(rt, body)
+        costs.pay_for_text(rt, len(body), body)
+        content = body.encode(errors="replace")
     seconds = None if timeout is None else expect_number(name, timeout)
     reply = http.request(rt, name, method, expect(name, str, url), sent, content, seconds)
     received = made(rt, dict(reply.headers))
@@ -208,8 +213,9 @@ def _http_request(
     rt: Runtime, method: Any, url: Any, body: Any = None, headers: Any = None, timeout: Any = None
 ) -> Any:
     """Send a request with any method."""
-    verb = expect("http_request", str, method).upper()
-    return _request(rt, "http_request", verb, url, body, headers, timeout)
+    return _request(
+        rt, "http_request", expect("http_request", str, method), url, body, headers, timeout
+    )
 
 
 @native("env_get", needs=environment.get.needs)

@@ -14,11 +14,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ringfence.policy.proxy import HostProxy
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.state import BoundNative, Runtime
+from ringfence.script.zexus import costs
+from ringfence.script.zexus.integers import Long
 
 if TYPE_CHECKING:
     from ringfence.script.runtime.block import Block
 
 T = TypeVar("T")
+
+_FEW_FIELDS = 10  # a record with no more is a small object, which the meter need not be told of
 
 
 class Truth:
@@ -94,18 +98,25 @@ class Kind:
         record.kind = self
         if len(args) == 1 and type(args[0]) is dict and self._is_by_name(args[0]):
             if self.is_entity:  # as in the original: the given fields first, declared or not
-                rt.charge(len(args[0]) >> 4, 40 * len(args[0]))
+                costs.pay_for_items(rt, len(args[0]), 40)
                 record.update(args[0])
             self._fill(record, args[0])
         elif len(args) < len(fields):
             self._fill(record, dict(zip(fields, args, strict=False)))
         else:
-            record.update(zip(fields, args))  # noqa: B905 - a keyword would double the cost
+            position = 0
+            for field in fields:  # `zip` or `enumerate` would nearly double the cost of a record
+                record[field] = args[position]
+                position += 1  # noqa: SIM113
         if not self.is_entity:
             for field, annotation in fields.items():
                 if annotation is not None and not is_of_type(record[field], annotation):
                     check_type(record[field], annotation, f"{self.name}.{field}")
-        return record if rt.meter is None else made(rt, record, 40 * len(fields))
+        if rt.meter is not None:
+            if len(fields) > _FEW_FIELDS:
+                costs.pay_for_items(rt, len(fields), 40)
+            made(rt, record)
+        return record
 
     def _fill(self, record: Data | Instance, given: dict[str, Any]) -> None:
         for field in self.fields:
@@ -154,8 +165,11 @@ class Date:
     def __init__(self, moment: Any) -> None:
         self.moment = moment
 
+    def __sizeof__(self) -> int:
+        return 256  # with the moment and its zone, which the census does not follow
 
-NUMBERS = frozenset((int, float))
+
+NUMBERS = frozenset((int, Long, float))
 MAPS = frozenset((dict, Data, Instance))
 CONTAINERS = frozenset((list, *MAPS))
 FUNCTIONS = frozenset((FunctionType, BoundNative, Tied, Kind))
@@ -163,6 +177,7 @@ FUNCTIONS = frozenset((FunctionType, BoundNative, Tied, Kind))
 # The names that `type` and `typeof` give.
 _NAMES: dict[type, tuple[str, str]] = {
     int: ("Integer", "integer"),
+    Long: ("Integer", "integer"),
     float: ("Float", "float"),
     str: ("String", "string"),
     Truth: ("Boolean", "boolean"),
@@ -253,13 +268,10 @@ def expect_function(where: str, value: Any) -> Callable[..., Any]:
     return value  # type: ignore[no-any-return]
 
 
-def made(rt: Runtime, container: T, size: int = 0) -> T:
+def made(rt: Runtime, container: T) -> T:
     """Mark a new container as the running block's own, so that writes to it are never undone."""
-    meter = rt.meter
-    if meter is not None:
-        meter.owed += size
-        if meter.journal is not None:
-            meter.journal.known.add(id(container))
+    if rt.journal is not None:
+        rt.journal.known.add(id(container))
     return container
 
 
@@ -267,6 +279,7 @@ def changing(rt: Runtime, container: list[Any] | dict[Any, Any]) -> None:
     """Call this before each write to a container."""
     journal = rt.journal
     if journal is not None and id(container) not in journal.known:
-        rt.charge(len(container) >> 4)
+        assert rt.meter is not None
+        costs.pay_to_undo(rt.meter, container)
         journal.container(container)
         journal.known.add(id(container))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 
 from ringfence.policy.errors import PermissionDenied
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from ringfence.policy.denial import Denial
     from ringfence.script.runtime.state import Runtime
 
+_LONGEST_PATH = 1 << 16
 _OUTSIDE = "outside allowed directories"
 _KERNEL = "it would give a confined script the environment or the process"
 _NO_KERNEL_FILES = (
@@ -124,6 +126,8 @@ def _only(folders: tuple[str, ...]) -> tuple[Rule, ...]:
 
 def located(rt: Runtime, path: str, *, follow: bool = True) -> str:
     """`path` as the object from `files_of` should be given it."""
+    if len(path) > _LONGEST_PATH:  # every step from here would copy it
+        raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
     if not path or not is_restricted(rt):
         return path
     path = os.path.join(os.getcwd(), path) if path[0] != "/" else path

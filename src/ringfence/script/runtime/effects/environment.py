@@ -26,6 +26,7 @@ def get(rt: Runtime, name: str, variable: str) -> str | None:
         return rt.variables[variable]
     from ringfence.policy.environment import visible_environment
 
+    rt.charge(0, len(variable))  # to encode it
     if variable not in os.environ:
         return None
     value = visible_environment(rt.sandbox, {variable: os.environ[variable]}).get(variable)

@@ -9,7 +9,7 @@ import stat
 from ringfence.policy.caps import Caps
 from ringfence.policy.errors import PermissionDenied, UsageError
 from ringfence.script.runtime.effects.disk import files_of, located, path_refusal
-from ringfence.script.runtime.effects.gate import effect, failure
+from ringfence.script.runtime.effects.gate import LONGEST_SHOWN, effect, failure
 from ringfence.script.runtime.effects.waiting import chunks_from
 
 TYPE_CHECKING = False
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ringfence.script.runtime.state import Runtime
 
 _BYTES_PER_LINE = 64
+_SECONDS_TO_WRITE_A_BYTE = 4e-9
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
 # The longer marks come first, since UTF-32's starts with UTF-16's.
 _MARKS = (
@@ -42,7 +43,7 @@ class _Reported:
         if isinstance(error, PermissionDenied):
             raise path_refusal(self._name, error.denial) from None
         if isinstance(error, (OSError, ValueError)):
-            subject = f"{self._name} {' -> '.join(self._paths)}"
+            subject = f"{self._name} {' -> '.join(path[:LONGEST_SHOWN] for path in self._paths)}"
             if isinstance(error, UnicodeDecodeError):
                 encoding = error.encoding.upper()
                 raise failure(subject, f"stream did not contain valid {encoding}") from None
@@ -148,7 +149,10 @@ def real_path(rt: Runtime, name: str, path: str) -> str:
 @effect(Caps.FS_WRITE)
 def write_text(rt: Runtime, name: str, path: str, text: str, append: bool = False) -> None:
     """Create a file, and replace or add to its content."""
-    rt.charge(0, len(text))
+    size = len(text) * (1 if text.isascii() else 4)
+    rt.charge(0, size)
+    if rt.meter is not None:
+        rt.meter.expect(size * _SECONDS_TO_WRITE_A_BYTE)
     with _Reported(name, path):
         data = text.encode(errors="surrogateescape")
         if append:

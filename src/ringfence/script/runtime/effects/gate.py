@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 _KEPT_OF_A_KIND = 4
-_LONGEST_SHOWN = 4096
+LONGEST_SHOWN = 4096
 
 
 def effect(needs: Caps) -> Callable[[Callable[Concatenate[Runtime, str, P], T]], Effect[P, T]]:
@@ -50,7 +50,7 @@ def failure(subject: str, cause: BaseException | str) -> GuestError:
     """The error `SUBJECT: REASON`."""
     if isinstance(cause, OSError) and cause.errno and cause.strerror:
         cause = f"{cause.strerror} (os error {cause.errno})"
-    return GuestError(visible(f"{subject[:_LONGEST_SHOWN]}: {cause}"), "io")
+    return GuestError(visible(f"{subject[:LONGEST_SHOWN]}: {cause}"), "io")
 
 
 class _Shelf:

@@ -55,9 +55,10 @@ def request(
     timeout: float | None = None,
 ) -> Response:
     """Send a request and follow its redirects. Any status is a reply."""
-    method = method.upper()
+    method = method[:100].upper()
     if method not in METHODS:
-        raise GuestError(f"http: unknown method {visible(method[:100])}")
+        raise GuestError(f"http: unknown method {visible(method)}")
+    rt.charge(0, 4 * sum(map(len, (url, *(headers or ()), *(headers or {}).values()))))
     try:
         with Exchange(rt, name, method, url, headers or {}, body, timeout, MAX_REDIRECTS) as reply:
             head = reply.head()
