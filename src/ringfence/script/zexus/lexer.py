@@ -25,10 +25,11 @@ _TOKEN = re.compile(
 _ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|(.))", re.DOTALL)
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 # What a string holds, up to its closing quote or, in "...", up to an interpolation.
+# `(?!)` never matches. Without it, Python 3.11.2 keeps the text that a failed lookahead read.
 _CONTENTS = {
-    '"': re.compile(r'(?:[^"\\$]++|\\.|\$(?!\{))*+', re.DOTALL),
+    '"': re.compile(r'(?:[^"\\$]++|\\.|\$(?!\{)|(?!))*+', re.DOTALL),
     "'": re.compile(r"(?:[^'\\]++|\\.)*+", re.DOTALL),
-    '"""': re.compile(r'(?:[^"\\]++|\\.|"(?!""))*+', re.DOTALL),
+    '"""': re.compile(r'(?:[^"\\]++|\\.|"(?!"")|(?!))*+', re.DOTALL),
 }
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "${": "}"}
 _HINTS = {
