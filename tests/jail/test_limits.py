@@ -25,6 +25,7 @@ def limits_hit(result):
 
 
 def test_a_timeout_keeps_the_output_and_leaves_nobody(session, workspace):
+    need("flock", "setsid")
     line = "setsid flock lock sh -c 'echo so far; trap \"\" TERM; sleep 60' & sleep 60"
     result = session.bash(line, timeout=2)
     assert (result.timed_out, result.exit_code, result.stdout) == (True, 124, "so far\n")
