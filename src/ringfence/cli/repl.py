@@ -7,9 +7,10 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
-from ringfence.cli.scripts import report
+from ringfence.cli.scripts import evaluate, report
 from ringfence.policy.errors import RingfenceError
 from ringfence.policy.text import did_you_mean, visible
 from ringfence.script.interpreter import Interpreter
@@ -33,7 +34,7 @@ class Repl:
     """One conversation with `interpreter`. `word` is a pattern for the end of a name."""
 
     def __init__(self, interpreter: Interpreter, *, prompt: str, history: str, word: str) -> None:
-        self._rt = interpreter._rt
+        self._interpreter = interpreter
         self._language = interpreter._language
         self._prompt = prompt
         self._history = os.path.expanduser(history)
@@ -61,7 +62,8 @@ class Repl:
             if not entry and line.strip() in _QUIT:
                 break
             if not entry and line.lstrip().startswith(","):
-                self._attempt(lambda line=line: self._command(line.strip()))  # type: ignore[misc]
+                command = partial(self._command, line.strip())
+                self._attempt(partial(enter, self._interpreter._rt, self._language, command))
             elif entry or line.strip():
                 entry += line + "\n"
                 if not self._is_incomplete(entry):
@@ -77,16 +79,11 @@ class Repl:
             return False  # evaluating it will report the same
 
     def _evaluate(self, entry: str) -> None:
-        def show() -> None:
-            value = self._language.run(entry, None)
-            if value is not None:
-                self._rt.write(self._language.show(value) + "\n")
-
-        self._attempt(show)
+        self._attempt(lambda: evaluate(self._interpreter, entry))
 
     def _attempt(self, body: Callable[[], None]) -> None:
         try:
-            enter(self._rt, self._language, body)
+            body()
         except ScriptExit:
             raise
         except RingfenceError as error:

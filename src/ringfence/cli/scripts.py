@@ -1,4 +1,4 @@
-"""What the `sema` and `zx` commands share: the sandbox flags, and how a run ends."""
+"""What the `sema` and `zx` commands share: their flags, and how a program is run and ends."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from ringfence.policy.sandbox import Sandbox
 from ringfence.policy.text import did_you_mean, visible
 from ringfence.script.interpreter import InterpreterBuilder
 from ringfence.script.runtime.errors import ScriptExit
+from ringfence.script.runtime.host import enter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,10 +19,14 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
+    from ringfence.script.interpreter import Interpreter
+
     # Its spellings, the name of its value or nothing for a switch, and its help.
     Option = tuple[str, str, str]
     Given = dict[str, list[str]]
 
+VERSION: Option = ("-V --version", "", "show the version")
+HELP: Option = ("-h --help", "", "show this help")
 SANDBOX_OPTIONS: tuple[Option, ...] = (
     (
         "--sandbox",
@@ -75,11 +80,26 @@ def parse(argv: Sequence[str], options: Sequence[Option]) -> tuple[Given, list[s
     return given, operands
 
 
-def add_options(parser: ArgumentParser, options: Sequence[Option]) -> None:
-    """Describe `options` to argparse, which writes the help."""
+def described(program: str, usage: str, summary: str, options: Sequence[Option]) -> ArgumentParser:
+    """The command as argparse knows it, which writes the help."""
+    from argparse import ArgumentParser
+
+    parser = ArgumentParser(program, usage, summary, add_help=False)
     for names, metavar, purpose in options:
         kind: dict[str, Any] = {"metavar": metavar} if metavar else {"action": "store_true"}
         parser.add_argument(*names.split(), help=purpose, **kind)
+    return parser
+
+
+def answered(given: Given, parser: Callable[[], ArgumentParser], title: str) -> bool:
+    """Print the help or the version, if either is asked for."""
+    if "--help" in given:
+        parser().print_help()
+    elif "--version" in given:
+        from ringfence import __version__
+
+        print(f"{title} (ringfence {__version__})")
+    return "--help" in given or "--version" in given
 
 
 def sandbox_from(given: Given) -> Sandbox:
@@ -126,11 +146,28 @@ def _limit(given: Given, name: str, convert: Callable[[str], Any]) -> Any:
     raise BadUsage(f"{name} takes a positive value such as {example}, not {given[name][-1]!r}")
 
 
-def sandbox_lines(given: Given) -> list[str]:
-    """The lines of a REPL's banner that describe its sandbox."""
-    lines = [f"Sandbox: {visible(','.join(given['--sandbox']))}"] if "--sandbox" in given else []
-    denied = sandbox_from(given).denied
-    return [*lines, f"Sandbox active: {denied} denied"] if denied else lines
+def banner(given: Given, title: str) -> list[str]:
+    """The lines that open a REPL and describe its sandbox."""
+    lines = [title]
+    if "--sandbox" in given:
+        lines.append(f"Sandbox: {visible(','.join(given['--sandbox']))}")
+    if denied := sandbox_from(given).denied:
+        lines.append(f"Sandbox active: {denied} denied")
+    return [] if "--quiet" in given else lines
+
+
+def evaluate(
+    interpreter: Interpreter, source: str, file: str | None = None, *, show_nil: bool = False
+) -> None:
+    """Run `source`, and print its last value unless it came from a `file`."""
+    rt, language = interpreter._rt, interpreter._language
+
+    def run() -> None:
+        value = language.run(source, file)
+        if file is None and (value is not None or show_nil):
+            rt.write(language.show(value) + "\n")
+
+    enter(rt, language, run)
 
 
 def report(error: BaseException, prefix: str = "Error: ") -> None:

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 # The version of the language that we implement.
 VERSION = "1.2.0"
 
-_HELP: Option = ("-h --help", "", "show this help")
 OPTIONS: tuple[Option, ...] = (
     ("-e --eval", "SRC", "run SRC, and print its last value unless that is nil"),
     ("-p --print", "SRC", "run SRC, and print its last value"),
@@ -34,30 +33,26 @@ OPTIONS: tuple[Option, ...] = (
     ("--model", "NAME", "the default LLM model"),
     ("--provider", "NAME", "the default LLM provider"),
     *scripts.SANDBOX_OPTIONS,
-    ("-V --version", "", "show the version"),
-    _HELP,
+    scripts.VERSION,
+    scripts.HELP,
 )
-_AST_OPTIONS: tuple[Option, ...] = (OPTIONS[0], ("--json", "", "print JSON"), _HELP)
+_AST_OPTIONS: tuple[Option, ...] = (OPTIONS[0], ("--json", "", "print JSON"), scripts.HELP)
 _CONFLICTS = (("--eval", "--print"), ("--no-init", "--no-llm"))
+_SUMMARY = "Run a Sema program, or with none a REPL."
 _USAGE = """sema [options] [FILE] [-- ARGUMENT...]
        sema ast (FILE | -e SRC) [--json]
        sema completions bash|zsh|fish"""
 
 
 def parser() -> ArgumentParser:
-    from argparse import ArgumentParser
-
-    described = ArgumentParser(
-        "sema", _USAGE, "Run a Sema program, or with none a REPL.", add_help=False
-    )
+    described = scripts.described("sema", _USAGE, _SUMMARY, OPTIONS)
     described.add_argument("file", nargs="?", metavar="FILE", help="the program to run")
-    scripts.add_options(described, OPTIONS)
     return described
 
 
 def main(argv: list[str] | None = None) -> int:
     if argv is None:  # the process is ours
-        # Updating a large map replaces many nodes, which sets off full collections far too often.
+        # Each `cons` on a long list makes an object, which sets off collections far too often.
         gc.set_threshold(10_000, 10, 100)
     words = sys.argv[1:] if argv is None else argv
     command = {"ast": _ast, "completions": _completions}.get(words[0] if words else "")
@@ -66,13 +61,7 @@ def main(argv: list[str] | None = None) -> int:
 
 def _run(argv: list[str]) -> int:
     given, operands = scripts.parse(argv, OPTIONS)
-    if "--help" in given:
-        parser().print_help()
-        return 0
-    if "--version" in given:
-        from ringfence import __version__
-
-        print(f"sema {VERSION} (ringfence {__version__})")
+    if scripts.answered(given, parser, f"sema {VERSION}"):
         return 0
     for one, other in _CONFLICTS:
         if one in given and other in given:
@@ -90,15 +79,13 @@ def _run(argv: list[str]) -> int:
         return status
     from ringfence.cli.repl import Repl
 
-    banner = [f"Sema v{VERSION} — A Lisp with LLM primitives", *scripts.sandbox_lines(given)]
     word = r"""[^\s()\[\]{}'`,";@]*"""
     repl = Repl(interpreter, prompt="sema> ", history="~/.sema/history.txt", word=word)
-    return repl.run(() if "--quiet" in given else banner)
+    return repl.run(scripts.banner(given, f"Sema v{VERSION} — A Lisp with LLM primitives"))
 
 
 def _run_programs(interpreter: Interpreter, given: Given, operands: list[str]) -> int:
-    rt, language = interpreter._rt, interpreter._language
-    enter(rt, language, lambda: _configure_llm(interpreter, given))
+    enter(interpreter._rt, interpreter._language, lambda: _configure_llm(interpreter, given))
     source = given.get("--eval") or given.get("--print")
     files = [(file, f"Error loading {file}: ") for file in given.get("--load", ())]
     for file, prefix in files + [(file, "Error: ") for file in operands if not source]:
@@ -108,20 +95,14 @@ def _run_programs(interpreter: Interpreter, given: Given, operands: list[str]) -
             scripts.report(error, "Error reading ")
             return 1
         try:
-            enter(rt, language, lambda: language.run(text, file))  # noqa: B023 - called at once
+            scripts.evaluate(interpreter, text, file)
         except ScriptExit:
             raise
         except RingfenceError as error:
             scripts.report(error, prefix)
             return 1
-
-    def evaluate(text: str) -> None:
-        value = language.run(text, None)
-        if value is not None or "--print" in given:
-            rt.write(language.show(value) + "\n")
-
     if source:
-        enter(rt, language, lambda: evaluate(source[0]))
+        scripts.evaluate(interpreter, source[0], show_nil="--print" in given)
     return 0
 
 

@@ -5,12 +5,10 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING
 
-from ringfence import __version__
 from ringfence.cli import scripts
 from ringfence.cli.scripts import BadUsage
 from ringfence.policy.text import did_you_mean, visible
-from ringfence.script.interpreter import Interpreter, read_script
-from ringfence.script.runtime.host import enter
+from ringfence.script.interpreter import read_script
 
 if TYPE_CHECKING:
     from argparse import ArgumentParser
@@ -22,8 +20,8 @@ OPTIONS: tuple[scripts.Option, ...] = (
     ("-e --eval", "SRC", "run SRC, and print its last value unless that is null"),
     ("-q --quiet", "", "start the REPL with no banner"),
     *(option for option in scripts.SANDBOX_OPTIONS if option[0] != "--unjailed-shell"),
-    ("-V --version", "", "show the version"),
-    ("-h --help", "", "show this help"),
+    scripts.VERSION,
+    scripts.HELP,
 )
 _USAGE = """zx run [options] FILE
        zx [options] -e SRC
@@ -31,13 +29,7 @@ _USAGE = """zx run [options] FILE
 
 
 def parser() -> ArgumentParser:
-    from argparse import ArgumentParser
-
-    described = ArgumentParser(
-        "zx", _USAGE, "Run a Zexus program, or with none a REPL.", add_help=False
-    )
-    scripts.add_options(described, OPTIONS)
-    return described
+    return scripts.described("zx", _USAGE, "Run a Zexus program, or with none a REPL.", OPTIONS)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -46,26 +38,21 @@ def main(argv: list[str] | None = None) -> int:
 
 def _run(argv: list[str]) -> int:
     given, operands = scripts.parse(argv, OPTIONS)
-    if "--help" in given:
-        parser().print_help()
-        return 0
-    if "--version" in given:
-        print(f"zx {VERSION} (ringfence {__version__})")
+    if scripts.answered(given, parser, f"zx {VERSION}"):
         return 0
     file, sources = _file_in(operands, given), given.get("--eval", [])
     if len(sources) + (file is not None) > 1:
         raise BadUsage("give one program: either run FILE or -e SRC")
     interpreter = scripts.builder_from(given, "zexus").build()
     if file is not None:
-        _evaluate(interpreter, read_script(file), file)
+        scripts.evaluate(interpreter, read_script(file), file)
     elif sources:
-        _evaluate(interpreter, sources[0], None)
+        scripts.evaluate(interpreter, sources[0])
     else:
         from ringfence.cli.repl import Repl
 
         repl = Repl(interpreter, prompt="zx> ", history="~/.zexus/history.txt", word=r"\w*")
-        banner = [f"Zexus {VERSION} core", *scripts.sandbox_lines(given)]
-        return repl.run(() if "--quiet" in given else banner)
+        return repl.run(scripts.banner(given, f"Zexus {VERSION} core"))
     return 0
 
 
@@ -82,14 +69,3 @@ def _file_in(operands: list[str], given: scripts.Given) -> str | None:
     word = operands[0]
     hint = did_you_mean(word, ("run", "repl")) or " To run a file, write zx run FILE."
     raise BadUsage(f"unknown command '{visible(word[:100])}'.{hint}")
-
-
-def _evaluate(interpreter: Interpreter, source: str, file: str | None) -> None:
-    rt, language = interpreter._rt, interpreter._language
-
-    def run() -> None:
-        value = language.run(source, file)
-        if file is None and value is not None:
-            rt.write(language.show(value) + "\n")
-
-    enter(rt, language, run)
