@@ -1,6 +1,7 @@
 """Sema beside the same programs in plain Python, and its other speed targets.
 
 Each figure is the best of a few interleaved runs, in CPU time. Name programs to run only those.
+`--quotas` measures instead how far blocks pass their limits, each in a process of its own.
 """
 
 import os
@@ -251,6 +252,62 @@ def start_up(sema):
     print(f"sema -e '(+ 1 2)' {ours / python:.1f}x python -c pass (target 6x)")
 
 
+TEXTS = '(define s (string/repeat "a" 30000000)) (define t (str (substring s 1) "a"))'
+ITEMS = "(define xs (range 1000000))"
+LINKS = "(define xs (foldl (fn (xs i) (cons i xs)) '() (range 100000)))"
+TABLE = "(define m (foldl (fn (m i) (assoc m i i)) {} (range 300000)))"
+BACK = "(define (back n) (if (= n 0) '() (let ((below (back (- n 1)))) %s)))"
+ROW = "(define row (frequencies (range 31)))"
+# By name: what the block inherits, and its body.
+STRAINS = {
+    "compare": (TEXTS, "(while #t (equal? s t))"),
+    "look up": (TEXTS + "(define m {s 1})", "(while #t (get m t))"),
+    "search": (TEXTS, '(let ((xs (make-list 999 t))) (while #t (member (str s) xs)))'),
+    "intern": (TEXTS + "(define k (string->symbol s))", "(while #t (string->symbol t))"),
+    "back: compare": (TEXTS + "(define m {s 1})" + BACK % "(get m t)", "(back 4000)"),
+    "back: copy": (TEXTS + BACK % "(cons (substring s 0 99999) below)", "(back 4000)"),
+    "back: long": (ROW + BACK % f"[below {'(assoc row 0 n) ' * 300}]", "(back 4000)"),
+    "copy list": (ITEMS, "(map (fn (i) (reverse xs)) (range 99))"),
+    "grow list": (ITEMS, "(let go ((ys xs)) (go (cons 1 ys)))"),
+    "flatten links": (LINKS, "(let go ((ys xs)) (last ys) (go (cdr ys)))"),
+    "grow map": (TABLE, "(let go ((m m) (i -1)) (go (assoc m i i) (- i 1)))"),
+    "fill map": ("", "(let go ((m {}) (i 0)) (go (assoc m i nil) (+ i 1)))"),
+    "sort maps": ("(define ms (map (fn (i) (frequencies (range 999))) (range 500)))",
+                  "(for-each keys ms)"),
+    "from the host": ("", "(let go ((kept '())) (go (cons (fetch) kept)))"),
+}  # fmt: skip
+
+
+def peak():
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) << 10
+
+
+def strain(name, quota):
+    resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+    outer, body = STRAINS[name]
+    sema = Interpreter()
+    sema.register_fn("fetch", lambda: [str(n) * 99 for n in range(999)])
+    sema.eval_str(outer + "(try (back 1) (catch e e)) (sandbox (range 99999) 1)")
+    block = f"(try (sandbox {{:timeout 1 :memory {quota}}} {body} :ended) (catch e (:limit e)))"
+    with open("/proc/self/clear_refs", "w") as control:
+        control.write("5")  # starts the peak afresh
+    before, start = peak(), time.monotonic()
+    ending = sema.eval_str(block)
+    late, growth = max(time.monotonic() - start - 1, 0), (peak() - before) / int(quota)
+    print(f"{ending!s:>10}{late * 1000:>6.0f} ms{growth:>5.1f}x", end="")
+
+
+def quotas():
+    print("how a block of one second ends, how late (target 250 ms), and growth (target 3x)")
+    print(f"{'':<14}{'in 2 MiB':>25}{'in 128 MiB':>25}")
+    for name in STRAINS:
+        print(f"{name:<14}", end="", flush=True)
+        for quota in (2 << 20, 128 << 20):
+            subprocess.run([sys.executable, __file__, "--strain", name, str(quota)], check=True)
+        print()
+
+
 def main(chosen):
     free = Interpreter()
     limits = Limits(timeout=600, steps=10**12, memory=1 << 30)
@@ -268,4 +325,9 @@ def main(chosen):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    if sys.argv[1:2] == ["--strain"]:
+        strain(*sys.argv[2:])
+    elif sys.argv[1:] == ["--quotas"]:
+        quotas()
+    else:
+        main(sys.argv[1:])

@@ -177,7 +177,9 @@ def test_the_interpreter_works_after_a_limit():
 SHARED = "(define x (foldl (fn (x i) (list x x)) 1 (range {})))"
 
 
-@pytest.mark.parametrize("use", ["(str x)", "(equal? x x)", "{x 1}", "(sort [x x])", "(throw x)"])
+@pytest.mark.parametrize(
+    "use", ["(str x)", "(equal? x x)", "{x 1}", "(sort [x x])", "(throw x)", "(x)"]
+)
 def test_work_on_shared_structure_is_cut_short(use):
     source = f"(try (sandbox {{:steps 50000}} {SHARED.format(20)} {use}) (catch e (:type e)))"
     assert Interpreter().eval_str(source) == Keyword("limit")

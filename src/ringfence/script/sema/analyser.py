@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.sema import operations
+from ringfence.script.sema.costs import BRIEF, SLOT, quoted
 from ringfence.script.sema.forms import CORE_FORMS
 from ringfence.script.sema.later_forms import LATER_FORMS
-from ringfence.script.sema.maps import MAPS, PLAIN_KEYS, Map
+from ringfence.script.sema.maps import MAPS, PLAIN_KEYS, Map, sorted_map
 from ringfence.script.sema.nodes import (
     NIL,
     Bind,
@@ -51,6 +52,8 @@ _MAX_EXPANSION_DEPTH = 64
 _MAX_EXPANSIONS = 4000
 # CPython allows 20 nested loops and handlers in one function.
 _MAX_BLOCKS = 12
+_LARGE = 500
+_SECONDS_PER_FORM, _BYTES_PER_FORM = 1e-4, 2048
 _DEFINERS = frozenset({"define", "defun", "def", "defn", "defmacro"})
 
 
@@ -113,13 +116,15 @@ class Analyser:
         self.grow()
         kind = type(form)
         if kind is Symbol:
-            return self._reference(form.name, scope)
+            return self._reference(quoted(form.name), scope)
         if kind is Chain:
             form = form.items()
         elif kind is not tuple:
             return self._literal(form, scope)
         if not form:
             return NIL
+        if len(form) > BRIEF:
+            self.rt.charge(0, 2 * SLOT * len(form))  # its arguments are sliced off
         outer = self.position, self.branches, scope.function.blocks
         self.position = self.unit.source.position(form) or self.position
         try:
@@ -156,6 +161,14 @@ class Analyser:
             if self.size > MAX_FORMS:
                 raise TooLarge(f"one function or top-level form may hold {MAX_FORMS} forms at most")
             self.rt.check_limits()
+            if self.size.bit_count() == 1:
+                self.afford_compiling()
+
+    def afford_compiling(self) -> None:
+        """CPython's compiler cannot be interrupted, so the forms so far are paid for beforehand."""
+        if (meter := self.rt.meter) is not None:
+            meter.expect(self.size * _SECONDS_PER_FORM)
+            meter.allocate(self.size * _BYTES_PER_FORM if self.size > _LARGE else 0)
 
     def _literal(self, form: Any, scope: Lexical) -> Node:
         if type(form) is Vector:
@@ -173,8 +186,8 @@ class Analyser:
         values = [self.form(value, scope) for _, value in entries]
         constants = [value.value for value in values if type(value) is Const]
         if len(constants) == len(keys):
-            return Const(Map(dict(zip(keys, constants, strict=True))))
-        return Operation(Map, [Gather(values, keys)])
+            return Const(Map.holding(dict(zip(keys, constants, strict=True))))
+        return Operation(sorted_map, [Gather(values, keys)])
 
     def _special(self, head: Any, scope: Lexical) -> Callable[..., Node] | None:
         if type(head) is not Symbol:

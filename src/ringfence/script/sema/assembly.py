@@ -8,7 +8,7 @@ from ringfence.script.runtime.native import signature as qualified
 from ringfence.script.sema import syntax as py
 from ringfence.script.sema.emitter import Emitter
 from ringfence.script.sema.nodes import Signature
-from ringfence.script.sema.traces import FILENAME, Site
+from ringfence.script.sema.traces import FILENAME, LONGEST_NAME, Site
 from ringfence.script.sema.values import Lambda
 
 TYPE_CHECKING = False
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from ringfence.script.sema.units import Unit
 
 _LITERALS = (type(None), bool, int, float)
-# Each function keeps a copy of its name for errors, where the memory census does not look.
-_LONGEST_NAME = 200
 
 
 class Assembly:
@@ -103,5 +101,5 @@ def qualified_name(signature: Signature | None) -> str:
     if signature is None:
         return ""
     least = len(signature.fixed)
-    name = (signature.name or "lambda")[:_LONGEST_NAME]
+    name = (signature.name or "lambda")[:LONGEST_NAME]
     return qualified(name, least, least if signature.rest is None else None)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from itertools import chain, islice
+
 from ringfence.script.runtime.block import Block, Dialect
 from ringfence.script.runtime.block_policy import BARE, choose
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.state import BoundNative, spend
 from ringfence.script.sema.calls import call, parameter_names
+from ringfence.script.sema.costs import paced
 from ringfence.script.sema.maps import MAPS, PLAIN_KEYS
 from ringfence.script.sema.operations import made_native
 from ringfence.script.sema.printer import show
+from ringfence.script.sema.traces import word_now
 from ringfence.script.sema.values import (
     FUNCTIONS,
     SEQUENCES,
@@ -25,11 +29,13 @@ from ringfence.script.sema.values import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
     from ringfence.script.runtime.state import Runtime
 
 _ATOMS = PLAIN_KEYS | {bool, float, bytes}
+_RUN = 4096
 
 
 def run_block(rt: Runtime, options: Any, body: Any) -> Any:
@@ -63,6 +69,7 @@ def export(value: Any, block: Block) -> Any:
 
 
 def _export_error(error: Exception, block: Block) -> None:
+    word_now(error)
     if isinstance(error, GuestError):
         error.details = {key: export(value, block) for key, value in error.details.items()}
 
@@ -84,6 +91,8 @@ class _Exporter:
         if kind in SEQUENCES:
             items = self._items(value)
             result = value if items is value else Vector(items) if kind is Vector else items
+        elif kind in MAPS and self._is_plain(chain.from_iterable(value.data.items())):
+            result = value  # with no need to sort it
         elif kind in MAPS:
             entries = value.entries()
             items = self._items(entries)
@@ -106,15 +115,20 @@ class _Exporter:
 
     def _items(self, items: Any) -> Any:
         """`items` itself if nothing in it changes, and else a tuple."""
-        spend(1 + (len(items) >> 4))
-        if _ATOMS.issuperset(map(type, items)):
+        if self._is_plain(iter(items)):
             return items
-        exported = []
-        for item in items:
+        exported, is_same = [], True
+        for item in paced(self._block.rt, items):
             exported.append(self.export(item))
-        spend(len(items))
-        same = all(new is old for new, old in zip(exported, items, strict=True))
-        return items if same else tuple(exported)
+            is_same = is_same and exported[-1] is item
+        return items if is_same else tuple(exported)
+
+    def _is_plain(self, items: Iterator[Any]) -> bool:
+        while run := tuple(islice(items, _RUN)):
+            spend(1 + (len(run) >> 4))
+            if not _ATOMS.issuperset(map(type, run)):
+                return False
+        return True
 
 
 def _tied(function: Any, block: Block) -> Any:

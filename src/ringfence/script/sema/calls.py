@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # The docstring of a leaf. No other mark on a function is as quick to read.
 LEAF = "leaf"
+CALLABLES = (Lambda, BoundNative, Keyword)
 
 
 def finish(pending: Any) -> Any:
@@ -32,7 +33,7 @@ def finish(pending: Any) -> Any:
 
 def callable_value(function: Any) -> Callable[..., Any]:
     """`function`, if it can be called. Pass any Python list that it returns to `finish`."""
-    if type(function) not in (Lambda, BoundNative, Keyword):
+    if type(function) not in CALLABLES:
         raise not_callable(function)
     return function  # type: ignore[no-any-return]
 

@@ -6,6 +6,7 @@ from ringfence.policy.errors import UsageError
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.host import GuestFunction, host_native
 from ringfence.script.runtime.state import spend
+from ringfence.script.sema.costs import OBJECT, SLOT, mapped, paced
 from ringfence.script.sema.errors import arity_error, type_error
 from ringfence.script.sema.maps import MAPS, Map
 from ringfence.script.sema.operations import made_native
@@ -57,11 +58,15 @@ def to_python(sema: Sema, value: Any) -> Any:
         if (id(value), as_key) in done:
             return done[id(value), as_key][1]
         if kind in SEQUENCES:
-            spend(len(value), 8 * len(value))
-            result: Any = [convert(item, as_key) for item in value]
+            spend(0, SLOT * len(value))
+            result: Any = []
+            for item in paced(sema.rt, value, 0):
+                result.append(convert(item, as_key))
             result = tuple(result) if as_key else result
         elif kind in MAPS and not as_key:
-            result = {convert(key, True): convert(item, False) for key, item in value.entries()}
+            result = {}
+            for key, item in paced(sema.rt, value.entries(), OBJECT):
+                result[convert(key, True)] = convert(item, False)
             if len(result) != len(value):
                 raise GuestError("a map has keys that Python takes for one, such as 1 and 1.0")
         else:
@@ -94,11 +99,12 @@ def from_python(sema: Sema, value: Any) -> Any:
         if not isinstance(value, (list, tuple, dict)):
             return _from_single(sema, value)
         if id(value) not in done:
-            spend(len(value), 8 * len(value))
             if isinstance(value, dict):
-                result: Any = Map.of([(convert(k), convert(item)) for k, item in value.items()])
+                pairs = paced(sema.rt, value.items(), OBJECT)
+                result: Any = Map.of((convert(key), convert(item)) for key, item in pairs)
             else:
-                result = tuple([convert(item) for item in value])
+                spend(0, SLOT * len(value))
+                result = tuple(mapped(sema.rt, convert, value, 0))
             done[id(value)] = value, result
         return done[id(value)][1]
 

@@ -7,6 +7,7 @@ from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
 from ringfence.script.sema import reader
 from ringfence.script.sema.calls import call
+from ringfence.script.sema.costs import quoted
 from ringfence.script.sema.errors import sequence, type_error
 from ringfence.script.sema.loader import read_file
 from ringfence.script.sema.printer import display
@@ -32,7 +33,7 @@ def apply(rt: Runtime, f: Any, x: Any, *more: Any) -> Any:
     """Calls `f` with the other arguments, the last of which is a list or a vector to spread."""
     *first, last = x, *more
     spread = sequence(last, "apply")
-    rt.charge(len(spread) >> 4, 8 * len(spread))
+    rt.charge(len(spread) >> 4, 32 * len(spread))  # each call on the way copies them
     return call(f, *first, *spread)
 
 
@@ -58,10 +59,9 @@ def load(rt: Runtime, path: Any) -> Any:
 def gensym(rt: Runtime, prefix: Any = "g") -> Symbol:
     """A symbol `PREFIX__N` that no earlier call gave."""
     name = prefix.name if type(prefix) is Symbol else _text(prefix)
-    rt.charge(0, len(name))
     # A block does not undo this, or a symbol that left it would be given out again.
     count = rt.state["sema.gensym"] = rt.state.get("sema.gensym", -1) + 1
-    return Symbol(f"{name}__{count}")
+    return Symbol(f"{quoted(name)}__{count}")
 
 
 @library.native("error")

@@ -9,11 +9,15 @@ from __future__ import annotations
 
 import sys
 
+from ringfence.script.sema import control
 from ringfence.script.sema import syntax as py
 from ringfence.script.sema.access import Access
 from ringfence.script.sema.calls import LEAF, finish
-from ringfence.script.sema.inline import RULES, TESTS, Operands, inferred
+from ringfence.script.sema.control import DISCARD, RETURN
+from ringfence.script.sema.inference import inferred
+from ringfence.script.sema.inline import RULES, TESTS, Operands
 from ringfence.script.sema.maps import Map
+from ringfence.script.sema.metering import Metering
 from ringfence.script.sema.nodes import (
     Bind,
     Call,
@@ -31,7 +35,7 @@ from ringfence.script.sema.nodes import (
     Use,
 )
 from ringfence.script.sema.scopes import UNSET
-from ringfence.script.sema.traces import REPEATED_AT, Site, caught
+from ringfence.script.sema.traces import REPEATED_AT, Site
 from ringfence.script.sema.values import Keyword, Lambda
 
 TYPE_CHECKING = False
@@ -45,10 +49,6 @@ if TYPE_CHECKING:
 
     Block = list[Statement]
 
-# Where a value goes, when not into the variable so named.
-RETURN, DISCARD = "<return>", "<discard>"
-# Beyond this, clauses follow one another, since CPython's compiler recurses on `elif`.
-_NESTED_CLAUSES = 16
 _NIL = py.literal(None)
 # CPython 3.13.0 forgets its recursion limit in a hot call of a function with `*args`.
 _UNCHECKED_RECURSION = sys.version_info[:2] == (3, 13)
@@ -69,20 +69,21 @@ class Emitter:
         self.constant = assembly.constant
         self.function = function
         self.site = assembly.unit.site
-        self._rt = self.constant(self.module.rt)
+        self.rt = self.constant(self.module.rt)
         self._access = Access(assembly)
-        self._temporaries = 0
+        self.temporaries = 0
         self._loops = False
         self._infers = True
         self._given = {*function.parameters, function.itself}
         self.is_leaf = True  # it never hands a call back to its caller
         self._variadic = function.signature is not None and function.signature.rest is not None
+        self.metering = Metering(self, self.rt)
 
     def factory(self, name: str, site: int, *, is_global: bool) -> Statement:
         """The factory. That of a global function takes the function itself, which exists first."""
         function, itself = self.function, self.function.itself
         own = itself.slot if itself is not None and itself.writes <= 1 else "itself"
-        body = self._tick()
+        body = self.metering.step()
         if self._variadic and _UNCHECKED_RECURSION:
             body.append(py.effect(py.call(self.constant(_check_stack), [])))
         if itself is not None and own != itself.slot:
@@ -103,18 +104,8 @@ class Emitter:
         return py.function(name, captured, None, made, py.NOWHERE)
 
     def temporary(self) -> str:
-        self._temporaries += 1
-        return f"t{self._temporaries}"
-
-    def _tick(self) -> Block:
-        meter, fuel = py.name("meter"), py.attribute(py.name("meter"), "fuel")
-        poll = py.effect(py.call(py.attribute(meter, "poll"), []))
-        spend = [
-            py.assign("meter", py.attribute(self._rt, "meter")),
-            py.assign_attribute(meter, "fuel", py.arithmetic(fuel, "-", py.literal(1))),
-            py.branch(py.compare(fuel, "<", py.literal(0)), [poll]),
-        ]
-        return [py.branch(py.compare(py.attribute(self._rt, "meter"), "is not", _NIL), spend)]
+        self.temporaries += 1
+        return f"t{self.temporaries}"
 
     def _is(self, value: Expr, kind: type) -> Expr:
         return py.compare(py.call(self.constant(type), [value]), "is", self.constant(kind))
@@ -132,6 +123,7 @@ class Emitter:
             return self._access.read(node)
         if kind is Operation:
             args = self._arguments(node.args, out)
+            self.metering.has_called = True
             return py.call(self.constant(node.function), args, self.site(Site(node.position)))
         if kind is Gather:
             items = self._arguments(node.items, out)
@@ -159,11 +151,12 @@ class Emitter:
         only = use.steps[0] if use.settled and len(use.steps) == 1 else None
         return use.value is None and only is not None and only.writes == 1 and not only.boxed
 
-    def _arguments(self, nodes: Sequence[Node], out: Block) -> list[Expr]:
+    def _arguments(self, nodes: Sequence[Node], out: Block, *, once: bool = True) -> list[Expr]:
+        """Their values. If each is to be used `once`, and at once, the last need not be held."""
         exprs = []
-        for node in nodes[:-1]:
-            exprs.append(self._atom(node, out))
-        return [*exprs, self.value(nodes[-1], out)] if nodes else exprs
+        for at, node in enumerate(nodes, 1):
+            exprs.append((self.value if once and at == len(nodes) else self._atom)(node, out))
+        return exprs
 
     def test(self, node: Any, out: Block) -> Expr:
         """An expression that Python finds true just when Sema finds `node` true."""
@@ -177,7 +170,9 @@ class Emitter:
                 self.into(each, DISCARD, out)
             return self.test(node.nodes[-1], out)
         if kind is not Logic:
-            return self._truth(self._atom(node, out))
+            return self.truth(self._atom(node, out))
+        if (known := self._inferred(node, out, as_test=True)) is not None:
+            return known
         tests = [self.test(node.parts[0], out)]
         join = py.all_of if node.is_and else py.any_of
         for part in node.parts[1:]:
@@ -192,7 +187,7 @@ class Emitter:
             tests.append(test)
         return join(tests)
 
-    def _truth(self, value: Expr) -> Expr:
+    def truth(self, value: Expr) -> Expr:
         first = value
         if py.name_of(value) is None:
             held = self.temporary()
@@ -202,7 +197,7 @@ class Emitter:
 
     def into(self, node: Any, target: str, out: Block) -> None:
         """Emit statements that send the value of `node` to `target`."""
-        mark = self._temporaries
+        mark = self.temporaries
         while type(node) is Sequential:
             for each in node.nodes[:-1]:
                 self.into(each, DISCARD, out)
@@ -211,26 +206,26 @@ class Emitter:
         if kind is Call and not self._inlines(node):
             self._call(node, target, out)
         elif kind is Call:
-            self._deliver(self._inline(node, out, as_test=False), target, out)
+            self.deliver(self._inline(node, out, as_test=False), target, out)
         elif kind is Choice:
-            self._choice(node, target, out)
+            control.choice(self, node, target, out)
         elif kind is Logic:
-            self._logic(node, target, out)
+            control.logic(self, node, target, out)
         elif kind is Try:
-            self._try(node, target, out)
+            control.attempt(self, node, target, out)
         elif kind is Bind and node.variable.writes <= 1 and not node.variable.maybe:
             self.into(node.value, node.variable.slot, out)
-            self._deliver(_NIL, target, out)
+            self.deliver(_NIL, target, out)
         elif kind in (Bind, Enter, Loop) or (kind is Use and node.value is not None):
             self._statement(node, out)
-            self._deliver(_NIL, target, out)
+            self.deliver(_NIL, target, out)
         else:
-            self._deliver(self.value(node, out), target, out)
-        self._temporaries = mark
+            self.deliver(self.value(node, out), target, out)
+        self.temporaries = mark
 
-    def _deliver(self, value: Expr, target: str, out: Block) -> None:
+    def deliver(self, value: Expr, target: str, out: Block) -> None:
         if target is RETURN:
-            out.append(py.give(value))
+            out += [*self.metering.leaving(), py.give(value)]
         elif target is not DISCARD:
             out.append(py.assign(target, value))
         elif not py.is_literal(value):
@@ -242,7 +237,7 @@ class Emitter:
         elif type(node) is Use:
             self._access.write(node, self._atom(node.value, out), out)
         elif type(node) is Loop:
-            body = self._tick()
+            body = self.metering.step(node)
             test = self.test(node.test, body)
             body.append(py.branch(py.negation(test) if node.wanted else test, [py.leave()]))
             self.into(node.body, DISCARD, body)
@@ -253,63 +248,6 @@ class Emitter:
                     out.append(self._access.box(variable, self.constant(UNSET)))
                 elif variable.maybe and variable not in self._given:
                     out.append(py.assign(variable.slot, self.constant(UNSET)))
-
-    # Control
-
-    def _choice(self, node: Choice, target: str, out: Block) -> None:
-        flat = target is not RETURN and len(node.clauses) > _NESTED_CLAUSES
-        undecided = self.temporary() if flat else ""
-        if flat:
-            out.append(py.assign(undecided, py.literal(True)))
-        mark, here = self._temporaries, out
-        for condition, body in node.clauses:
-            if flat:
-                here = []
-            test = self.test(condition, here)
-            chosen: Block = [py.assign(undecided, py.literal(False))] if flat else []
-            self.into(body, target, chosen)
-            self._temporaries = mark
-            rest: Block = []
-            here.append(py.branch(test, chosen, rest))
-            if flat:
-                out.append(py.branch(py.name(undecided), here))
-            elif target is not RETURN:
-                here = rest
-        here = [] if flat else here
-        self.into(node.otherwise, target, here)
-        if flat:
-            out.append(py.branch(py.name(undecided), here))
-
-    def _logic(self, node: Logic, target: str, out: Block) -> None:
-        held = self.temporary()
-        truth = self._truth(py.name(held))
-        go_on = truth if node.is_and else py.negation(truth)
-        if target is RETURN:
-            for part in node.parts[:-1]:
-                self.into(part, held, out)
-                out.append(py.branch(py.negation(go_on), [py.give(py.name(held))]))
-            self.into(node.parts[-1], RETURN, out)
-            return
-        self.into(node.parts[0], held, out)
-        for part in node.parts[1:]:
-            step: Block = []
-            self.into(part, held, step)
-            out.append(py.branch(go_on, step))
-        self._deliver(py.name(held), target, out)
-
-    def _try(self, node: Try, target: str, out: Block) -> None:
-        # The handler runs after Python's has ended, so that it is a tail position.
-        held, error = self.temporary(), node.caught.slot
-        body: Block = []
-        self.into(node.body, held, body)
-        body.append(py.assign(error, _NIL))
-        described = py.call(self.constant(caught), [self._rt, py.name("error")])
-        out.append(py.attempt(body, self.constant(Exception), "error", py.assign(error, described)))
-        succeeded: Block = []
-        failed: Block = []
-        self._deliver(py.name(held), target, succeeded)
-        self.into(node.handler, target, failed)
-        out.append(py.branch(py.compare(py.name(error), "is", _NIL), succeeded, failed))
 
     # Calls
 
@@ -329,38 +267,49 @@ class Emitter:
         """The native that `node` calls, if it is written out in place."""
         return node.head.name if type(node.head) is Use and self._inlines(node) else ""
 
-    def _inline(self, node: Call, out: Block, *, as_test: bool) -> Expr:
-        if self._infers and (cases := inferred(self, node)):
-            held = self.temporary()
-            for conditions, value in cases:
-                further: Block = []
-                out.append(py.branch(py.all_of(conditions), [py.assign(held, value)], further))
-                out = further
-            self._infers = False
+    def _inferred(self, node: Call | Logic, out: Block, *, as_test: bool) -> Expr | None:
+        if not self._infers or not (cases := inferred(self, node)):
+            return None
+        held = self.temporary()
+        for conditions, value in cases:
+            further: Block = []
+            out.append(py.branch(py.all_of(conditions), [py.assign(held, value)], further))
+            out = further
+        self._infers = False
+        if as_test:
+            out.append(py.assign(held, self.test(node, out)))
+        else:
             self.into(node, held, out)
-            self._infers = True
-            return py.name(held)
-        args = []
-        for arg in node.args:
-            args.append(self._atom(arg, out))
+        self._infers = True
+        return py.name(held)
+
+    def _inline(self, node: Call, out: Block, *, as_test: bool) -> Expr:
+        if (known := self._inferred(node, out, as_test=as_test)) is not None:
+            return known
+        args = self._arguments(node.args, out, once=False)
         head: Any = node.head
         if type(head) is Const:
             keyword = self.constant(head.value)
             found = py.call(py.attribute(py.attribute(args[0], "data"), "get"), [keyword])
             asked = py.call(keyword, args, self.site(Site(node.position)))
-            return py.either(self._is(args[0], Map), found, asked)
+            is_map = py.compare(py.attribute(args[0], "__class__"), "is", self.constant(Map))
+            return py.either(is_map, found, asked)
         operands = Operands(self, head.name, node.args, args)
         operands.guard()
         site = self.site(Site(node.position, native=head.name))
         result = py.call(py.name(self.module.fallback(head.name)), args, site)
-        result = self._truth(result) if as_test else result
+        result = self.truth(result) if as_test else result
         for conditions, value in reversed(RULES[head.name, len(args)](operands)):
             result = py.either(py.all_of(conditions), value, result)
         return result
 
+    def recurs(self, node: Call) -> bool:
+        """Whether `node` is sure to call this very function."""
+        head = node.head
+        return type(head) is Use and head.steps == [self.function.itself] and self._is_fixed(head)
+
     def _call(self, node: Call, target: str, out: Block) -> None:
-        head, itself = node.head, self.function.itself
-        recurs = type(head) is Use and head.steps == [itself] and self._is_fixed(head)
+        head, itself, recurs = node.head, self.function.itself, self.recurs(node)
         fits = len(node.args) == len(self.function.parameters) and not self._variadic
         if recurs and fits and target is RETURN:
             self._repeat(node, out)
@@ -368,12 +317,10 @@ class Emitter:
         callee = py.name(itself.slot if recurs and itself else self.temporary())
         if not recurs and not node.inward:
             self.into(head, py.name_of(callee) or "", out)
-        args = []
-        for arg in node.args:
-            args.append(self._atom(arg, out))
+        is_tail = target is RETURN and not self._is_native(head)
+        args = self._arguments(node.args, out, once=not (is_tail or node.inward))
         if node.inward:
             self.into(head, py.name_of(callee) or "", out)
-        is_tail = target is RETURN and not self._is_native(head)
         site = Site(node.position, callee=py.name_of(callee), is_tail=is_tail and not node.inward)
         made = py.call(callee, args, self.site(site))
         if not is_tail:
@@ -381,10 +328,12 @@ class Emitter:
             finished = py.call(self.constant(finish), [py.name(held)])
             out.append(py.assign(held, made))
             out.append(py.branch(self._is(py.name(held), list), [py.assign(held, finished)]))
+            self.metering.has_called = True
             if target is RETURN:
-                out.append(py.give(py.name(held)))
+                self.deliver(py.name(held), RETURN, out)
             return
         self.is_leaf = False
+        out += self.metering.leaving()
         # Entering a function written right here cannot recur, so its frame may stay.
         if not node.inward:
             pending = py.list_of([callee, py.tuple_of(args), self.constant(site)])
@@ -407,7 +356,8 @@ class Emitter:
             value = self.value(node, out)
             if py.name_of(value) == slot and type(node) is Use and self._is_fixed(node):
                 continue
-            if slot != slots[-1] and type(node) is not Const:
+            is_held = type(node) is Const or (type(node) is Call and py.name_of(value))
+            if slot != slots[-1] and not is_held:
                 held = self.temporary()
                 out.append(py.assign(held, value))
                 value = py.name(held)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ringfence.script.runtime.errors import GuestError
+from ringfence.script.sema.costs import quoted
 from ringfence.script.sema.printer import show
 from ringfence.script.sema.values import Chain, Vector, type_name
 
@@ -22,7 +23,7 @@ def arity_error(name: str, expected: str, got: int) -> GuestError:
 
 
 def unbound_error(name: str) -> GuestError:
-    return GuestError(f"Unbound variable: {name}", "unbound", name=name)
+    return GuestError(f"Unbound variable: {quoted(name)}", "unbound", name=name)
 
 
 def not_callable(value: Any) -> GuestError:

@@ -8,9 +8,12 @@ rebinding or barring a native takes effect at once, even in a function that is r
 from __future__ import annotations
 
 from ringfence.script.sema import syntax as py
-from ringfence.script.sema.maps import PLAIN_KEYS, HashMap, Map, equal
-from ringfence.script.sema.nodes import Call, Const, Use
+from ringfence.script.sema.costs import BRIEF
+from ringfence.script.sema.maps import QUICK_KEYS, HashMap, Map, equal
+from ringfence.script.sema.nodes import Const
 from ringfence.script.sema.values import (
+    INT_MAX,
+    INT_MIN,
     LISTS,
     SHORT,
     Chain,
@@ -33,10 +36,12 @@ if TYPE_CHECKING:
     Rule = Callable[["Operands"], Cases]
 
 # CPython is quickest with integers of one digit, so results are first compared with this.
-_SMALL = 1 << 30
+SMALL = 1 << 30
+BOTTOM, TOP = py.literal(1 - SMALL), py.literal(SMALL - 1)
 # Sema compares numbers as floats, which tell integers apart only up to here.
-_EXACT = 1 << 53
-_LARGEST_TREE = 8
+EXACT = 1 << 53
+# The pieces of this many characters are few enough to make without asking the meter.
+_SHORT_LINE = 100
 
 
 class Impossible(Exception):
@@ -63,23 +68,28 @@ class Operands:
         node = self.nodes[at]
         return node.value if type(node) is Const and type(node.value) is int else None
 
-    def guard(self, kind: type = object) -> Expr:
-        return py.name(self.em.module.guard(self.name, kind))
+    def guard(self) -> Expr:
+        return py.name(self.em.module.guard(self.name, object))
 
-    def are(self, kind: type, *places: int) -> list[Expr]:
-        """Tests that the operands at `places` are of `kind`, and that the native is itself."""
+    def are(self, kind: type, *places: int, guarding: Sequence[str] = ()) -> list[Expr]:
+        """Tests that the operands at `places` are of `kind`, and that the native is itself.
+
+        With `guarding`, they are about all the natives of those names instead.
+        """
         # Beside a float, a small whole constant is as good as one.
         mixes = kind is float and any(self.known(at) in (None, float) for at in places[:2])
         for at in places:
             whole = self.number(at)
             if self.known(at) not in (None, kind) and not (
-                mixes and whole is not None and abs(whole) < _EXACT
+                mixes and whole is not None and abs(whole) < EXACT
             ):
                 raise Impossible
         unknown = {py.name_of(self[at]) or at: at for at in places if self.known(at) is None}
         classes = [py.attribute(self[at], "__class__") for at in unknown.values()]
-        tests = [py.compare(each, "is", self.guard(kind)) for each in classes]
-        return tests or [self.guard(kind)]
+        names = dict.fromkeys(guarding or [self.name])
+        guards = [py.name(self.em.module.guard(name, kind)) for name in names]
+        tests = [py.compare(c, "is", guards[at % len(guards)]) for at, c in enumerate(classes)]
+        return tests + guards[len(tests) :]
 
     def type_of(self, at: int) -> Expr:
         return self.apply(type, self[at])
@@ -87,19 +97,23 @@ class Operands:
     def apply(self, function: object, *args: Expr) -> Expr:
         return py.call(self.em.constant(function), args)
 
-    def wrapped(self, result: Expr, *, low: bool = True, high: bool = True) -> Expr:
-        """`result` as a 64-bit integer. It can be out of range only on the sides named."""
+    def wrapped(self, result: Expr, *, is_product: bool = False) -> Expr:
+        """`result` as a 64-bit integer."""
         held = self.em.temporary()
         first, value = py.keep(held, result), py.name(held)
-        bottom, top = py.literal(1 - _SMALL), py.literal(_SMALL - 1)
-        if low and high:
-            small = py.all_of([py.compare(first, "<", top), py.compare(value, ">", bottom)])
-        else:
-            small = py.compare(first, ">", bottom) if low else py.compare(first, "<", top)
-        return py.either(small, value, self.apply(wrap, value))
+        fits = py.all_of([py.compare(first, "<", TOP), py.compare(value, ">", BOTTOM)])
+        if is_product:  # often large, and still in range
+            within = py.compare(py.literal(INT_MIN), "<=", value, "<=", py.literal(INT_MAX))
+            fits = py.any_of([fits, within])
+        return py.either(fits, value, self.apply(wrap, value))
 
 
-def _cases(*builders: Callable[[], tuple[list[Expr], Expr]]) -> Cases:
+def is_small(number: Expr) -> list[Expr]:
+    return [py.compare(number, "<", TOP), py.compare(number, ">", BOTTOM)]
+
+
+def possible(*builders: Callable[[], tuple[list[Expr], Expr]]) -> Cases:
+    """The cases that the types of constant operands do not rule out."""
     cases = []
     for build in builders:
         try:
@@ -109,7 +123,7 @@ def _cases(*builders: Callable[[], tuple[list[Expr], Expr]]) -> Cases:
     return cases
 
 
-def _combined(operator: str, operands: Sequence[Expr], kind: type) -> Expr:
+def combined(operator: str, operands: Sequence[Expr], kind: type) -> Expr:
     result = operands[0]
     for operand in operands[1:]:
         result = py.arithmetic(result, operator, operand)
@@ -120,58 +134,26 @@ def _combined(operator: str, operands: Sequence[Expr], kind: type) -> Expr:
 
 def _arithmetic(x: Operands) -> Cases:
     places = range(len(x.exprs))
-    result = _combined(x.name, x.exprs, int)
+    result = combined(x.name, x.exprs, int)
 
-    def integers() -> tuple[list[Expr], Expr]:
-        tests, step = x.are(int, *places), x.number(1)
-        if x.name == "*" or step is None or len(places) > 2:
-            return tests, x.wrapped(result)
-        rises = (step >= 0) == (x.name == "+")
-        return tests, x.wrapped(result, low=not rises, high=rises)
+    def floats() -> tuple[list[Expr], Expr]:
+        return x.are(float, *places), combined(x.name, x.exprs, float)
 
-    return _cases(integers, lambda: (x.are(float, *places), _combined(x.name, x.exprs, float)))
+    if x.name == "*" or len(places) > 2 or not abs(step := x.number(1) or SMALL) < SMALL:
+        wrapped = x.wrapped(result, is_product=x.name == "*")
+        return possible(lambda: (x.are(int, *places), wrapped), floats)
+    # A small step can leave the range on one side only, and the operand shows whether it might.
+    rises = (step > 0) == (x.name == "+")
+    is_safe = py.compare(x[0], "<", TOP) if rises else py.compare(x[0], ">", BOTTOM)
+    return possible(
+        lambda: ([*x.are(int, 0, 1), is_safe], result),
+        lambda: (x.are(int, 0, 1), x.apply(wrap, result)),
+        floats,
+    )
 
 
 def _quotient(x: Operands) -> Cases:
-    return _cases(lambda: ([*x.are(float, 0, 1), x[1]], py.arithmetic(x[0], "/", x[1])))
-
-
-def inferred(em: Emitter, root: Call) -> Cases:
-    """Cases for nested arithmetic on variables and constants; none if `root` is anything else.
-
-    The types of the inner results follow from those of the variables, so they go untested. And
-    since wrapping commutes with `+`, `-` and `*`, an integer is wrapped once, at the end.
-    """
-    calls = [root]
-    leaves: list[Node] = []
-    for call in calls:  # it grows
-        if len(calls) > _LARGEST_TREE or em.inlined_name(call) not in ("+", "-", "*"):
-            return []
-        for arg in call.args:
-            if type(arg) is Call:
-                calls.append(arg)
-            elif type(arg) is Const or (type(arg) is Use and arg.settled and arg.value is None):
-                leaves.append(arg)
-            else:
-                return []
-    if len(calls) == 1 or any(type(a) is type(b) is Const for a, b, *_ in (c.args for c in calls)):
-        return []
-    first, *others = dict.fromkeys(map(em.inlined_name, calls))
-    # A variable comes first, which lets whole constants mix with floats.
-    leaves.sort(key=lambda leaf: type(leaf) is Const)
-    x = Operands(em, first, leaves, [em.value(leaf, []) for leaf in leaves])
-    guards = [Operands(em, name, [], []).guard() for name in others]
-
-    def tree(node: Node, kind: type) -> Expr:
-        if type(node) is not Call:
-            return x[leaves.index(node)]
-        return _combined(em.inlined_name(node), [tree(arg, kind) for arg in node.args], kind)
-
-    places = range(len(leaves))
-    return _cases(
-        lambda: ([*x.are(int, *places), *guards], x.wrapped(tree(root, int))),
-        lambda: ([*x.are(float, *places), *guards], tree(root, float)),
-    )
+    return possible(lambda: ([*x.are(float, 0, 1), x[1]], py.arithmetic(x[0], "/", x[1])))
 
 
 def _comparison(x: Operands) -> Cases:
@@ -180,12 +162,11 @@ def _comparison(x: Operands) -> Cases:
     def integers() -> tuple[list[Expr], Expr]:
         tests = x.are(int, 0, 1)
         constants = [abs(n) for n in (x.number(0), x.number(1)) if n is not None]
-        if x.name != "=" and min(constants, default=_EXACT) >= _EXACT:
-            tests.append(py.compare(x[0], "<", py.literal(_SMALL - 1)))
-            tests.append(py.compare(x[0], ">", py.literal(1 - _SMALL)))
+        if x.name != "=" and min(constants, default=EXACT) >= EXACT:
+            tests += is_small(x[0])
         return tests, result
 
-    return _cases(integers, lambda: (x.are(float, 0, 1), result))
+    return possible(integers, lambda: (x.are(float, 0, 1), result))
 
 
 def _division(operator: str) -> Rule:
@@ -193,7 +174,7 @@ def _division(operator: str) -> Rule:
         # Sema rounds towards zero and Python downwards: they agree on what is not negative.
         signs = [py.compare(x[0], ">=", py.literal(0)), py.compare(x[1], ">", py.literal(0))]
         signs = signs[:1] if (x.number(1) or 0) > 0 else signs
-        return _cases(lambda: ([*x.are(int, 0, 1), *signs], py.arithmetic(x[0], operator, x[1])))
+        return possible(lambda: ([*x.are(int, 0, 1), *signs], py.arithmetic(x[0], operator, x[1])))
 
     return rule
 
@@ -202,7 +183,7 @@ def _integer_test(operator: str, *, remainder: int | None = None) -> Rule:
     def rule(x: Operands) -> Cases:
         value = x[0] if remainder is None else py.arithmetic(x[0], "%", py.literal(2))
         result = py.compare(value, operator, py.literal(remainder or 0))
-        return _cases(lambda: (x.are(int, 0), result))
+        return possible(lambda: (x.are(int, 0), result))
 
     return rule
 
@@ -238,7 +219,9 @@ def _equal(x: Operands) -> Cases:
     if {x.known(0), x.known(1)} in ({Symbol, None}, {Keyword, None}):
         return [([x.guard()], py.compare(x[0], "is", x[1]))]
     for known, other in ((0, 1), (1, 0)):
-        if (kind := x.known(known)) in (int, str) and x.known(other) is None:
+        kind, node = x.known(known), x.nodes[known]
+        is_text = type(node) is Const and kind is str and len(node.value) <= BRIEF
+        if (kind is int or is_text) and x.known(other) is None:
             alike = py.compare(x.type_of(other), "is", x.em.constant(kind))
             return [([x.guard()], py.all_of([alike, py.compare(x[0], "==", x[1])]))]
     return [([x.guard()], x.apply(equal, x[0], x[1]))]
@@ -246,11 +229,12 @@ def _equal(x: Operands) -> Cases:
 
 def _extreme(operator: str) -> Rule:
     def rule(x: Operands) -> Cases:
-        # Ties and NaN are left to the native.
+        # Ties of floats, and NaN, are left to the native.
         wins = [py.compare(x[at], operator, x[1 - at]) for at in (0, 1)]
-        return _cases(
+        return possible(
             lambda: ([*x.are(float, 0, 1), wins[0]], x[0]),
             lambda: ([*x.are(float, 0, 1), wins[1]], x[1]),
+            lambda: (x.are(int, 0, 1), py.either(wins[0], x[0], x[1])),
         )
 
     return rule
@@ -263,7 +247,7 @@ def _longer(x: Operands, at: int, length: int) -> Expr:
 def _element(place: int) -> Rule:
     def rule(x: Operands) -> Cases:
         linked = py.index(x[0], place) if place else py.attribute(x[0], "head")
-        return _cases(
+        return possible(
             lambda: ([*x.are(tuple, 0), _longer(x, 0, place)], py.index(x[0], place)),
             lambda: (x.are(Chain, 0), linked),
         )
@@ -273,7 +257,7 @@ def _element(place: int) -> Rule:
 
 def _cdr(x: Operands) -> Cases:
     short = py.compare(x.apply(len, x[0]), "<=", py.literal(SHORT))
-    return _cases(
+    return possible(
         lambda: ([*x.are(tuple, 0), short], py.item(x[0], x.em.constant(slice(1, None)))),
         lambda: (x.are(Chain, 0), x.apply(cdr, x[0])),
     )
@@ -282,7 +266,7 @@ def _cdr(x: Operands) -> Cases:
 def _cons(x: Operands) -> Cases:
     short = py.compare(x.apply(len, x[1]), "<", py.literal(SHORT))
     size = py.arithmetic(py.attribute(x[1], "size"), "+", py.literal(1))
-    return _cases(
+    return possible(
         lambda: ([*x.are(tuple, 1), short], py.arithmetic(py.tuple_of([x[0]]), "+", x[1])),
         lambda: (x.are(Chain, 1), x.apply(Chain, x[0], x[1], size)),
     )
@@ -293,30 +277,41 @@ def _list(x: Operands) -> Cases:
 
 
 def _length(kind: type) -> Rule:
-    return lambda x: _cases(lambda: (x.are(kind, 0), x.apply(len, x[0])))
+    return lambda x: possible(lambda: (x.are(kind, 0), x.apply(len, x[0])))
 
 
 def _nth(x: Operands) -> Cases:
     def case(kind: type) -> tuple[list[Expr], Expr]:
-        within = py.compare(py.literal(0), "<=", x[1], "<", x.apply(len, x[0]))
-        return [*x.are(kind, 0), *x.are(int, 1), within], py.item(x[0], x[1])
+        tests = x.are(kind, 0)
+        if (index := x.number(1)) is None or index < 0:
+            tests += [*x.are(int, 1), py.compare(x[1], ">=", py.literal(0))]
+        return [*tests, py.compare(x[1], "<", x.apply(len, x[0]))], py.item(x[0], x[1])
 
-    return _cases(lambda: case(tuple), lambda: case(Vector))
+    return possible(lambda: case(Vector), lambda: case(tuple))
 
 
 def _get(x: Operands) -> Cases:
     def case(kind: type) -> tuple[list[Expr], Expr]:
         tests = x.are(kind, 0)
-        if x.known(1) not in PLAIN_KEYS:
-            tests.append(py.compare(x.type_of(1), "in", x.em.constant(PLAIN_KEYS)))
+        if x.known(1) not in QUICK_KEYS:
+            is_text = py.compare(x.type_of(1), "is", x.em.constant(str))
+            is_brief = py.compare(x.apply(len, x[1]), "<=", py.literal(BRIEF))
+            is_quick = py.compare(x.type_of(1), "in", x.em.constant(QUICK_KEYS))
+            tests.append(py.any_of([is_quick, py.all_of([is_text, is_brief])]))
         return tests, py.call(py.attribute(py.attribute(x[0], "data"), "get"), x.exprs[1:])
 
-    return _cases(lambda: case(Map), lambda: case(HashMap))
+    return possible(lambda: case(Map), lambda: case(HashMap))
 
 
 def _assoc(x: Operands) -> Cases:
-    result = py.call(py.attribute(x[0], "set"), x.exprs[1:])
-    return _cases(lambda: (x.are(Map, 0), result), lambda: (x.are(HashMap, 0), result))
+    result = py.call(py.attribute(x[0], "set"), [x.em.constant(x.em.module.rt), x[1], x[2]])
+    return possible(lambda: (x.are(Map, 0), result), lambda: (x.are(HashMap, 0), result))
+
+
+def _split(x: Operands) -> Cases:
+    short = py.compare(x.apply(len, x[0]), "<=", py.literal(_SHORT_LINE))
+    pieces = x.apply(tuple, py.call(py.attribute(x[0], "split"), [x[1]]))
+    return possible(lambda: ([*x.are(str, 0, 1), short, x[1]], pieces))
 
 
 def _table(rows: list[tuple[str, Sequence[int], Rule]]) -> dict[tuple[str, int], Rule]:
@@ -325,6 +320,7 @@ def _table(rows: list[tuple[str, Sequence[int], Rule]]) -> dict[tuple[str, int],
     }
 
 
+ALLOCATING = frozenset({"cons", "cdr", "rest", "list", "assoc", "string/split"})
 # Natives whose inlined result is a bool, by name and count of arguments.
 TESTS = _table(
     [
@@ -361,6 +357,7 @@ RULES = TESTS | _table(
         ("list", range(9), _list),
         ("length", [1], _length(tuple)),
         ("string-length", [1], _length(str)),
+        ("string/split", [2], _split),
         ("nth", [2], _nth),
         ("get hashmap/get", [2, 3], _get),
         ("assoc", [3], _assoc),

@@ -2,39 +2,31 @@
 
 from __future__ import annotations
 
-from ringfence.script.runtime.state import expect, spend
+from sys import getrefcount
+
+from ringfence.script.runtime.state import expect, remember, running, spend
+from ringfence.script.sema.costs import BRIEF, OBJECT, paced, touched
+from ringfence.script.sema.overlay import ABSENT, Former, changed
 from ringfence.script.sema.values import Chain, Char, Keyword, Record, Symbol, Vector
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterable
     from typing import Any, Self
+
+    from ringfence.script.runtime.state import Runtime
 
 # The types whose Python equality is Sema's, even against each other. Not bool or float, since
 # Python has 1 == 1.0 == True.
 PLAIN_KEYS = frozenset({int, str, Keyword, Symbol, Char, type(None)})
-# Up to this size, copying a dict is quicker than updating a persistent map.
+# Those that take no time to look up. Nor does a string of at most `BRIEF` characters.
+QUICK_KEYS = PLAIN_KEYS - {str}
+# Up to this size, a changed map is a copy.
 _SMALL = 32
-_new = object.__new__
-_BYTES_PER_ENTRY = 64
-# This many items or characters are work enough to pay for separately.
-_RUN = 4096
+_BYTES_PER_ENTRY, _BYTES_TO_SORT_AN_ENTRY = 64, 112
 _SECONDS_PER_COMPARISON = 4e-8
-
-
-def _paced(items: Any) -> Iterable[Any]:
-    """`items`, paid for as they are taken."""
-    if len(items) > _RUN:
-        return _in_runs(items)
-    spend(len(items))
-    return items  # type: ignore[no-any-return]
-
-
-def _in_runs(items: Any) -> Iterator[Any]:
-    for count, item in enumerate(items):
-        if count % _RUN == 0:
-            spend(_RUN, 8 * _RUN)
-        yield item
+# The references to an attribute's value that nothing else holds: that one, and the argument.
+_UNSHARED = 2
 
 
 class Key:
@@ -55,89 +47,150 @@ class Key:
 
 def key_of(value: Any) -> Any:
     """What stands for `value` in a Python dict or set."""
-    return value if type(value) in PLAIN_KEYS else Key(value)
+    if type(value) is not str:
+        return value if type(value) in QUICK_KEYS else Key(value)
+    if len(value) > BRIEF:
+        touched(value)
+    return value
 
 
 class Map:
-    """A sorted map. `data` maps `key_of(key)` to the value, and must never be changed."""
+    """A sorted map. `data`, a dict or an `Overlay`, maps `key_of(key)` to the value.
 
-    __slots__ = ("_entries", "data")
+    A loop of `set` is as quick as filling a dict, because a large map hands its dict on to the
+    changed copy, and keeps an overlay that undoes the change. That happens only while nothing else
+    holds the dict: no other map, no overlay of an earlier version, and no loop over it.
+    """
+
+    __slots__ = ("_entries", "_grown_in", "data")
     type_name = "map"
 
-    def __init__(self, data: Any) -> None:
-        self.data = data
-        self._entries: tuple[tuple[Any, Any], ...] | None = None
+    data: Any
+    _entries: tuple[tuple[Any, Any], ...] | None
+    # The journal under which `set` made it. A block must leave nothing in an outer map's dict.
+    _grown_in: object
+
+    @classmethod
+    def holding(cls, data: Any) -> Self:
+        """The map of `data`. A class with no `__init__` is much quicker to call."""
+        made = cls()
+        made.data, made._entries, made._grown_in = data, None, ABSENT
+        return made
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[Any, Any]]) -> Self:
-        return cls({key if type(key) in PLAIN_KEYS else Key(key): value for key, value in pairs})
+        data = {}
+        for key, value in pairs:
+            data[key if type(key) in QUICK_KEYS else key_of(key)] = value
+        return cls.holding(data)
 
     @classmethod
     def with_keywords(cls, fields: dict[str, Any]) -> Self:
         """The map whose keys are the keywords with these names."""
-        return cls({Keyword(name): value for name, value in fields.items()})
+        return cls.holding({Keyword(name): value for name, value in fields.items()})
 
     def __len__(self) -> int:
         return len(self.data)
 
     def __contains__(self, key: Any) -> bool:
-        return (key if type(key) in PLAIN_KEYS else Key(key)) in self.data
+        return key_of(key) in self.data
 
     def get(self, key: Any, default: Any = None) -> Any:
-        return self.data.get(key if type(key) in PLAIN_KEYS else Key(key), default)
+        return self.data.get(key if type(key) in QUICK_KEYS else key_of(key), default)
 
-    def set(self, key: Any, value: Any) -> Self:
+    def set(self, rt: Runtime, key: Any, value: Any) -> Self:
         """A copy with one more entry, in nearly constant time."""
-        if type(key) not in PLAIN_KEYS:
-            key = Key(key)
-        data = self.data
-        if type(data) is not dict:
-            data = data.set(key, value)
-        elif len(data) < _SMALL:
-            data = data.copy()
+        if type(key) not in QUICK_KEYS and (type(key) is not str or len(key) > BRIEF):
+            key = key_of(key)
+        if type(self.data) is not dict and (
+            getrefcount(self.data.base) > _UNSHARED or not self._takes_base(rt)
+        ):
+            data = changed(self.data, key, value)
+        elif (size := len(self.data)) < _SMALL:
+            if rt.meter is not None:
+                rt.meter.owed += size * _BYTES_PER_ENTRY
+            data = self.data.copy()
             data[key] = value
+        elif self._grown_in is not rt.journal or getrefcount(self.data) > _UNSHARED:
+            data = changed(self.data, key, value)
         else:
-            data = self._persistent().set(key, value)
-        made = _new(type(self))  # twice as quick as calling the class
-        made.data, made._entries = data, None
+            former = Former()
+            former.base = data = self.data
+            former.old = data.get(key, ABSENT)
+            if former.old is ABSENT and not size & (size - 1):
+                rt.charge(0, _BYTES_PER_ENTRY * size)  # the dict will soon double, all at once
+            former.key = key
+            former.size = size
+            self.data = former
+            data[key] = value
+        made = self.__class__()
+        made.data = data
+        made._entries = None
+        made._grown_in = rt.journal
         return made
+
+    def _takes_base(self, rt: Runtime) -> bool:
+        """Go back from an overlay to its dict, which no other version holds any longer."""
+        if getrefcount(self.data) > _UNSHARED:
+            return False
+        base, changes = self.data.base, self.data.changes
+        if self._grown_in is not rt.journal or len(changes) > _SMALL:
+            return False
+        if (len(base) - 1).bit_length() < (len(self) - 1).bit_length():
+            rt.charge(0, _BYTES_PER_ENTRY * len(self))
+        for key, value in changes.items():
+            if value is ABSENT:
+                base.pop(key, None)
+            else:
+                base[key] = value
+        self.data = base
+        return True
 
     def remove(self, key: Any) -> Self:
         """A copy without `key`."""
-        key = key_of(key)
-        if key not in self.data:
+        key, data = key_of(key), self.data
+        if key not in data:
             return self
-        if len(self.data) > _SMALL:
-            return type(self)(self._persistent().delete(key))
-        data = dict(self.data.items())
-        del data[key]
-        return type(self)(data)
+        if type(data) is dict and len(data) <= _SMALL:
+            data = data.copy()
+            del data[key]
+            return type(self).holding(data)
+        if type(data) is not dict and 4 * len(data) < len(data.base):
+            # Or a map that has shrunk would take as long to walk as when it was large.
+            spend(len(data.base) >> 2, _BYTES_PER_ENTRY * len(data))
+            remember(self, "data")
+            self.data = dict(paced(running(), data.items(), OBJECT))
+        return type(self).holding(changed(self.data, key, ABSENT))
 
     def entries(self) -> tuple[tuple[Any, Any], ...]:
         """The keys and values, in key order. As it stands, this is a Sema list of lists."""
-        if self._entries is None:
-            data = self.data
-            spend(0, _BYTES_PER_ENTRY * len(data))
-            pairs = [(k.value if type(k) is Key else k, v) for k, v in _paced(data.items())]
-            is_plain = set(map(type, data)) in ({str}, {int})
-            ranks = []
-            for key, _ in _paced(pairs):
-                ranks.append(key if is_plain else sort_key(key))
-            if len(pairs) > _RUN:  # sorting cannot be interrupted
-                comparisons = len(pairs) * len(pairs).bit_length() * (1 if is_plain else 4)
-                expect(comparisons * _SECONDS_PER_COMPARISON)
-            order = sorted(range(len(pairs)), key=ranks.__getitem__)
-            self._entries = tuple([pairs[at] for at in order])
-        return self._entries
+        if self._entries is not None:
+            return self._entries
+        count, rt = len(self.data), running()
+        spend(0, _BYTES_TO_SORT_AN_ENTRY * count)
+        pairs, kinds = [], set()
+        for key, value in paced(rt, self.data.items()):
+            pairs.append((key.value if type(key) is Key else key, value))
+            kinds.add(Key if type(key) is str and len(key) > BRIEF else type(key))
+        is_plain = kinds in ({str}, {int})
+        ranks = []
+        for key, _ in paced(rt, pairs):
+            ranks.append(key if is_plain else sort_key(key))
+        if count > _SMALL:  # sorting cannot be interrupted
+            expect(count * count.bit_length() * (1 if is_plain else 4) * _SECONDS_PER_COMPARISON)
+        entries = tuple(map(pairs.__getitem__, sorted(range(count), key=ranks.__getitem__)))
+        remember(self, "_entries")
+        self._entries = entries
+        return entries
 
-    def _persistent(self) -> Any:
-        if type(self.data) is dict:
-            import immutables
 
-            spend(len(self.data), _BYTES_PER_ENTRY * len(self.data))
-            expect(len(self.data) * 16 * _SECONDS_PER_COMPARISON)
-            self.data = immutables.Map(self.data)
-        return self.data
+def sorted_map(data: dict[Any, Any]) -> Map:
+    """`Map.holding`, for a literal in compiled code: a plain function is quicker still."""
+    made = Map()
+    made.data = data
+    made._entries = None
+    made._grown_in = ABSENT
+    return made
 
 
 class HashMap(Map):
@@ -149,15 +202,14 @@ class HashMap(Map):
 
 MAPS = (Map, HashMap)
 _ATOMS = PLAIN_KEYS | {bool, bytes}
-_ABSENT = object()
 
 
 def equal(one: Any, other: Any) -> bool:
     """Sema's `equal?`."""
     kind = type(one)
     if kind in _ATOMS:
-        if (kind is str or kind is bytes) and len(one) > _RUN:
-            spend(len(one) >> 10)
+        if (kind is str or kind is bytes) and len(one) > BRIEF:
+            touched(one)
         return kind is type(other) and one == other
     if kind is Chain or type(other) is Chain:
         if kind not in (tuple, Chain) or type(other) not in (tuple, Chain):
@@ -171,15 +223,15 @@ def equal(one: Any, other: Any) -> bool:
     if kind is tuple or kind is Vector or kind is Chain:
         if len(one) != len(other):
             return False
-        for mine, theirs in zip(_paced(one), other, strict=True):  # noqa: SIM110 - fewer frames
+        for mine, theirs in zip(paced(running(), one, 0), other, strict=True):
             if not equal(mine, theirs):
                 return False
         return True
     if kind is Map or kind is HashMap:
         if len(one) != len(other):
             return False
-        for key, mine in _paced(one.data.items()):
-            if not equal(mine, other.data.get(key, _ABSENT)):
+        for key, mine in paced(running(), one.data.items(), OBJECT):
+            if not equal(mine, other.data.get(key if type(key) is Key else key_of(key), ABSENT)):
                 return False
         return True
     return False
@@ -190,11 +242,19 @@ def _hash(value: Any) -> int:
     if kind is float:
         return hash(value) if value == value else 0
     if kind is tuple or kind is Vector or kind is Chain:
-        return hash(tuple([hash(x) if type(x) in _ATOMS else _hash(x) for x in _paced(value)]))
+        code = 0
+        for item in paced(running(), value, 0):
+            code = hash((code, item if type(item) in QUICK_KEYS else _hash(item)))
+        return code
     if kind is Record:
         return hash((value.tag, _hash(value.fields)))
     if kind is Map or kind is HashMap:
-        return hash(sum([hash((key, _hash(each))) for key, each in _paced(value.data.items())]))
+        code = 0
+        for key, item in paced(running(), value.data.items(), 0):
+            code ^= hash((key, _hash(item)))
+        return code
+    if kind is str or kind is bytes:
+        touched(value)
     return hash(value)
 
 
@@ -226,7 +286,7 @@ class _Long:
         self.text = text
 
     def _paid_for(self, other: Any) -> Any:
-        spend(len(self.text) >> 10)
+        touched(self.text)
         return other.text if type(other) is _Long else other
 
     def __eq__(self, other: object) -> Any:
@@ -248,13 +308,13 @@ def sort_key(value: Any) -> tuple[Any, ...]:
     if kind is Keyword or kind is Symbol or kind is Char:
         kind, value = str, value.name
     if kind is str or kind is bytes:
-        return rank, value if len(value) <= _RUN else _Long(value)
+        return rank, value if len(value) <= BRIEF else _Long(value)
     if kind is float:
         return (rank, 0, value, str(value)[0] != "-") if value == value else (rank, 1)
     if kind is tuple or kind is Vector or kind is Chain:
-        spend(0, 64 * len(value))
+        spend(0, OBJECT * len(value))
         parts: list[Any] = [rank]
-        for item in _paced(value):
+        for item in paced(running(), value):
             parts.append(sort_key(item))
         return tuple(parts)
     if kind is Map or kind is HashMap:

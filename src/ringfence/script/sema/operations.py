@@ -225,7 +225,7 @@ def getter(name: str, tag: str, index: int) -> Any:
 
 
 def multimethod(rt: Runtime, name: str, dispatch: Any) -> Any:
-    return made_native(name, _dispatch, name, dispatch, Box(Map({}), rt.journal))
+    return made_native(name, _dispatch, name, dispatch, Box(Map.holding({}), rt.journal))
 
 
 def _dispatch(name: str, dispatch: Any, methods: Box, *args: Any) -> Any:
@@ -241,4 +241,4 @@ def add_method(rt: Runtime, name: str, multi: Any, key: Any, method: Any) -> Non
         raise GuestError(f"defmethod: '{name}' is not a multimethod, but a {type_name(multi)}")
     methods = multi.args[2]
     methods.remember(rt.journal)
-    methods.value = methods.value.set(key, method)
+    methods.value = methods.value.set(rt, key, method)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from itertools import chain
+
 from ringfence.script.runtime.state import BoundNative, spend
+from ringfence.script.sema.costs import quoted
 from ringfence.script.sema.maps import HashMap, Map
 from ringfence.script.sema.values import (
     Chain,
@@ -34,14 +37,14 @@ def display(value: Any) -> str:
 def show(value: Any) -> str:
     """The printed form."""
     kind = type(value)
-    if kind is int or kind is Symbol:
+    if kind is int:
         return str(value)
+    if kind is Symbol:
+        return quoted(value.name)
     if kind is Keyword:
-        return _paid_for(":" + value.name)
+        return ":" + quoted(value.name)
     if kind is str:
-        if len(value) > _UNPAID:
-            spend(0, len(value))
-        return f'"{value}"'
+        return f'"{quoted(value)}"'
     if kind is tuple or kind is Chain:
         return _enclose("(", value, ")")
     if kind is float:
@@ -53,7 +56,7 @@ def show(value: Any) -> str:
     if kind is Vector:
         return _enclose("[", value, "]")
     if kind is Map or kind is HashMap:
-        return _enclose("{", [part for entry in value.entries() for part in entry], "}")
+        return _enclose("{", chain.from_iterable(value.entries()), "}")
     if kind is Char:
         return "#\\" + CHAR_NAMES.get(value.name, value.name)
     if kind is bytes:
@@ -62,30 +65,24 @@ def show(value: Any) -> str:
         return _enclose("#<record ", (Symbol(value.tag), *value.fields), ">")
     if kind is Lambda or kind is BoundNative:
         name = function_name(value)
-        return _paid_for(f"<{type_name(value)} {name}>") if name else "<lambda>"
-    return _paid_for(value.describe()) if isinstance(value, Opaque) else f"<{type_name(value)}>"
-
-
-def _paid_for(text: str) -> str:
-    # A name can be as long as any string.
-    if len(text) > _UNPAID:
-        spend(0, len(text))
-    return text
+        return f"<{type_name(value)} {quoted(name)}>" if name else "<lambda>"
+    return quoted(value.describe()) if isinstance(value, Opaque) else f"<{type_name(value)}>"
 
 
 def _enclose(opener: str, items: Iterable[Any], closer: str) -> str:
     # Shared structure can print far larger than it is, so pay as the text grows.
     pieces = []
-    size = unpaid = 0
+    size, unpaid, is_wide = 0, 0, False
     for item in items:
         piece = show(item)
         pieces.append(piece)
         size += len(piece) + 1
+        is_wide = is_wide or not piece.isascii()
         unpaid += len(piece) + 64
         if unpaid > _UNPAID:
             spend(256, unpaid)
             unpaid = 0
-    spend(1 + (unpaid >> 6), size)
+    spend(1 + (unpaid >> 6), 4 * size if is_wide else size)
     return f"{opener}{' '.join(pieces)}{closer}"
 
 

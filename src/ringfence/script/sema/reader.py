@@ -80,8 +80,6 @@ def read_first(text: str) -> Any:
 
 
 class _Reader:
-    not_guest_data = True
-
     def __init__(self, text: str, source: Source) -> None:
         self.text = text
         self.source = source

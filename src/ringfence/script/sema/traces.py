@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 
 FILENAME = "<sema>"
 MAX_TRACE = 100
+# Messages and compiled code copy no more of a function's name than this.
+LONGEST_NAME = 200
 # The local variable that holds the site of a function's last tail call of itself.
 REPEATED_AT = "repeated_at"
 _TITLES = {
@@ -133,6 +135,8 @@ def _frames(error: BaseException) -> Iterable[tuple[FrameType, int | None]]:
 def as_guest_error(error: Exception, trace: Trace) -> GuestError:
     if isinstance(error, GuestError):
         return error
+    if hasattr(error, "worded"):
+        return error.worded  # type: ignore[no-any-return]
     if isinstance(error, PermissionDenied):
         return GuestError(str(error), "permission-denied", **_denial_details(error))
     if isinstance(error, LimitExceeded):
@@ -153,6 +157,12 @@ def as_guest_error(error: Exception, trace: Trace) -> GuestError:
         except RecursionError as overflow:  # it is nested too deeply to print
             return as_guest_error(overflow, trace)
     return GuestError(f"internal error: {type(error).__name__}: {error}")
+
+
+def word_now(error: Exception) -> None:
+    """Settle the message of `error` under the limits in force, since it may print a vast value."""
+    if type(error) in (TypeError, NameError):
+        vars(error)["worded"] = as_guest_error(error, Trace(error))
 
 
 def _denial_details(error: PermissionDenied) -> dict[str, Any]:
@@ -227,7 +237,8 @@ def _call_lines(calls: list[tuple[str, Position | None]]) -> list[str]:
     for index, (name, position) in enumerate(calls):
         repeats = repeats + 1 if index and calls[index - 1] == (name, position) else 0
         if repeats < 8:
-            lines.append(f"  at {name} ({_place(position)})" if position else f"  at {name}")
+            line = f"  at {name[:LONGEST_NAME]}"
+            lines.append(f"{line} ({_place(position)})" if position else line)
         elif repeats == 8:
             lines.append("  ... and so on")
     return lines

@@ -14,6 +14,7 @@ from ringfence.script.sema import operations
 from ringfence.script.sema.analyser import Analyser, NeedsScopes
 from ringfence.script.sema.assembly import Assembly, qualified_name
 from ringfence.script.sema.calls import LEAF, call
+from ringfence.script.sema.costs import quoted
 from ringfence.script.sema.forms import parameters
 from ringfence.script.sema.later_forms import LATER_FORMS
 from ringfence.script.sema.nodes import Const, Operation, Signature
@@ -38,9 +39,6 @@ _STATEFUL = (
     *("llm/", "sys/", "print", "display", "newline", "read-line", "read-stdin", "sleep"),
     *("time/now", "time-ms", "math/random", "list/pick", "list/shuffle", "uuid/"),
 )
-# CPython's compiler cannot be interrupted, so a large unit pays for it beforehand.
-_LARGE = 500
-_SECONDS_PER_FORM, _BYTES_PER_FORM = 1e-4, 2048
 _BYTES_PER_UNIT, _BYTES_PER_SITE = 2048, 240
 
 
@@ -132,7 +130,7 @@ class Unit:
     def evaluator(self, form: Any, scope: Scope | Module, position: Position | None) -> Chunk:
         """The code for `(eval form)`."""
         if type(form) is Symbol:
-            return lambda scope: operations.get(scope, form.name)
+            return lambda scope: operations.get(scope, quoted(form.name))
         module, key = self.module, (id(form), type(scope) is Scope)
         if key in module.evaluated:
             return module.evaluated[key][1]  # type: ignore[no-any-return]
@@ -156,14 +154,14 @@ class Unit:
             self.dynamic, self.expanded = True, False
             analyser = Analyser(self, dynamic=True)
             function = run(analyser)
-        if (meter := self.module.rt.meter) is not None:
-            meter.expect(analyser.size * _SECONDS_PER_FORM)
-            meter.allocate(analyser.size * _BYTES_PER_FORM if analyser.size > _LARGE else 0)
+        analyser.afford_compiling()
         return function
 
     def _assemble(self, function: Function, *, is_global: bool) -> CodeType:
         assembly = Assembly(self)
         code = assembly.link(function, is_global=is_global)
+        if (meter := self.module.rt.meter) is not None:
+            meter.owed += self.data[0].__sizeof__()
         if not self.dynamic:
             self._closures.update(assembly.closures)
         if is_global or self._closures:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from _thread import allocate_lock
 from _weakref import _remove_dead_weakref, ref  # type: ignore[attr-defined]
 
-from ringfence.script.runtime.state import BoundNative, spend
+from ringfence.script.runtime.state import BoundNative, expect, remember, spend
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ else:
 INT_MIN, INT_MAX = -(1 << 63), (1 << 63) - 1
 # Up to this length, copying a tuple is quicker than making a link.
 SHORT = 32
+_LINKS_PER_LOOK = 4096  # at the clock
 
 _interning = allocate_lock()
 
@@ -146,14 +147,19 @@ class Chain:
     def items(self) -> tuple[Any, ...]:
         """The items. The chain becomes a view of them, so that asking again is free."""
         if len(self.flat) != self.size:
-            spend(self.size >> 4, 8 * self.size)
+            spend(self.size >> 4, 16 * self.size)
             front = []
             node: Any = self
             while type(node) is Chain and node.tail is not None:
                 front.append(node.head)
                 node = node.tail
-            self.flat = (*front, *(node if type(node) is tuple else node.flat[-node.size :]))
-            self.tail = None
+                if not len(front) % _LINKS_PER_LOOK:
+                    expect(0)
+            front += node if type(node) is tuple else node.flat[-node.size :]
+            # On an outer chain, the items are the block's memory, and must go when it ends.
+            remember(self, "flat")
+            remember(self, "tail")
+            self.flat, self.tail = tuple(front), None
         return self.flat
 
 

@@ -47,6 +47,7 @@ such as `^(a|aa)+$` can take exponential time. A `timeout` or `steps` limit cuts
 """
 TITLES = {
     "core": "Evaluation",
+    "searches": "Searching sequences",
     "mappings": "Maps",
     "regexes": "Regular expressions",
     "jsons": "JSON",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
+from ringfence.script.sema.costs import SLOT, afford, paced
 from ringfence.script.sema.llm.values import (
     Agent,
     Conversation,
@@ -14,20 +15,9 @@ from ringfence.script.sema.llm.values import (
     role_named,
 )
 from ringfence.script.sema.maps import MAPS
-from ringfence.script.sema.natives.arguments import (
-    option,
-    text,
-)
-from ringfence.script.sema.natives.costs import (
-    SLOT,
-    afford,
-    paced,
-)
+from ringfence.script.sema.natives.arguments import option, text
 from ringfence.script.sema.printer import display
-from ringfence.script.sema.values import (
-    Keyword,
-    Opaque,
-)
+from ringfence.script.sema.values import Keyword, Opaque
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,37 +7,18 @@ import json
 from ringfence.policy.caps import Caps
 from ringfence.script.runtime.native import Library
 from ringfence.script.sema.calls import call, parameter_names
+from ringfence.script.sema.costs import OBJECT, joined, mapped, paced
 from ringfence.script.sema.llm import dispatch
 from ringfence.script.sema.llm.completions import declared_type, messages_in
 from ringfence.script.sema.llm.dispatch import request_for
 from ringfence.script.sema.llm.scripted import message_map
-from ringfence.script.sema.llm.values import (
-    Agent,
-    Message,
-    Tool,
-    expect,
-    llm_error,
-    role_named,
-)
+from ringfence.script.sema.llm.values import Agent, Message, Tool, expect, llm_error, role_named
 from ringfence.script.sema.llm.wire import Json, Request, ToolCall, ToolSpec
 from ringfence.script.sema.maps import MAPS, Map
-from ringfence.script.sema.natives.arguments import (
-    ABSENT,
-    mapping,
-    option,
-)
-from ringfence.script.sema.natives.costs import (
-    OBJECT,
-    joined,
-    mapped,
-    paced,
-)
+from ringfence.script.sema.natives.arguments import ABSENT, mapping, option
 from ringfence.script.sema.natives.jsons import encoded, from_data, key_name
 from ringfence.script.sema.printer import display
-from ringfence.script.sema.values import (
-    SEQUENCES,
-    Keyword,
-)
+from ringfence.script.sema.values import SEQUENCES, Keyword
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,37 +7,18 @@ import sys
 from ringfence.policy.caps import Caps
 from ringfence.script.runtime.native import Library
 from ringfence.script.sema.calls import call, callable_value
+from ringfence.script.sema.costs import OBJECT, joined, mapped, paced
 from ringfence.script.sema.errors import sequence, type_error
 from ringfence.script.sema.llm import dispatch
 from ringfence.script.sema.llm.dispatch import request_for
-from ringfence.script.sema.llm.values import (
-    Conversation,
-    Message,
-    Prompt,
-    expect,
-    llm_error,
-)
+from ringfence.script.sema.llm.values import Conversation, Message, Prompt, expect, llm_error
 from ringfence.script.sema.llm.wire import Request
 from ringfence.script.sema.maps import MAPS, Map
-from ringfence.script.sema.natives.arguments import (
-    ABSENT,
-    option,
-    text,
-)
-from ringfence.script.sema.natives.costs import (
-    OBJECT,
-    joined,
-    mapped,
-    paced,
-)
+from ringfence.script.sema.natives.arguments import ABSENT, option, text
 from ringfence.script.sema.natives.jsons import decoded, key_name
 from ringfence.script.sema.natives.traversals import results_of
 from ringfence.script.sema.printer import display, show
-from ringfence.script.sema.values import (
-    SEQUENCES,
-    Keyword,
-    type_name,
-)
+from ringfence.script.sema.values import SEQUENCES, Keyword, type_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

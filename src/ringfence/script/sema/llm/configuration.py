@@ -15,19 +15,10 @@ from ringfence.script.sema.llm.providers import (
     providers_of,
     server,
 )
-from ringfence.script.sema.llm.values import (
-    llm_error,
-)
+from ringfence.script.sema.llm.values import llm_error
 from ringfence.script.sema.maps import Map
-from ringfence.script.sema.natives.arguments import (
-    keyword_name,
-    name_or_text,
-    option,
-)
-from ringfence.script.sema.values import (
-    FUNCTIONS,
-    Keyword,
-)
+from ringfence.script.sema.natives.arguments import keyword_name, name_or_text, option
+from ringfence.script.sema.values import FUNCTIONS, Keyword
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -77,7 +68,7 @@ def configure_embeddings(rt: Runtime, name: Any, options: Any) -> None:
     vendor = EMBEDDING_VENDORS.get(name)
     model = option(options, "model", str) or (vendor.model if vendor else OPENAI_EMBEDDING_MODEL)
     if not vendor and option(options, "base-url", str) and option(options, "api-key", str) is None:
-        options = options.set(Keyword("api-key"), "")  # a local server needs none
+        options = options.set(rt, Keyword("api-key"), "")  # a local server needs none
     keep(rt, providers_of(rt).replace(embedder=_configured(name, options, model)))
 
 

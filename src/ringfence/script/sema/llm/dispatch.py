@@ -6,20 +6,13 @@ from collections import deque
 from contextlib import closing
 
 from ringfence.policy.caps import Caps
+from ringfence.script.sema.costs import afford, width
 from ringfence.script.sema.llm import scripted, spending
 from ringfence.script.sema.llm.providers import Provider, providers_of
 from ringfence.script.sema.llm.remote import Post, protocol_of
-from ringfence.script.sema.llm.values import (
-    Message,
-)
+from ringfence.script.sema.llm.values import Message
 from ringfence.script.sema.llm.wire import Reply, Request
-from ringfence.script.sema.natives.arguments import (
-    option,
-)
-from ringfence.script.sema.natives.costs import (
-    afford,
-    width,
-)
+from ringfence.script.sema.natives.arguments import option
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -10,31 +10,16 @@ from operator import mul
 from ringfence.policy.caps import Caps
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
+from ringfence.script.sema.costs import OBJECT, afford, mapped, paced, width
 from ringfence.script.sema.errors import sequence, type_error
 from ringfence.script.sema.llm import spending, wire
 from ringfence.script.sema.llm.configuration import OPENAI_EMBEDDING_MODEL
 from ringfence.script.sema.llm.providers import Provider, providers_of
 from ringfence.script.sema.llm.remote import Post
-from ringfence.script.sema.llm.values import (
-    llm_error,
-)
-from ringfence.script.sema.natives.arguments import (
-    integer,
-    octets,
-    option,
-    real,
-)
-from ringfence.script.sema.natives.costs import (
-    OBJECT,
-    afford,
-    mapped,
-    paced,
-    width,
-)
+from ringfence.script.sema.llm.values import llm_error
+from ringfence.script.sema.natives.arguments import integer, octets, option, real
 from ringfence.script.sema.printer import display
-from ringfence.script.sema.values import (
-    SEQUENCES,
-)
+from ringfence.script.sema.values import SEQUENCES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

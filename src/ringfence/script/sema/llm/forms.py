@@ -6,22 +6,11 @@ from ringfence.script.runtime.errors import GuestError
 from ringfence.script.sema.calls import call
 from ringfence.script.sema.errors import type_error
 from ringfence.script.sema.llm.spending import fresh_budget
-from ringfence.script.sema.llm.values import (
-    Agent,
-    Message,
-    Prompt,
-    Tool,
-    role_named,
-)
+from ringfence.script.sema.llm.values import Agent, Message, Prompt, Tool, role_named
 from ringfence.script.sema.maps import MAPS
-from ringfence.script.sema.natives.arguments import (
-    option,
-    text,
-)
+from ringfence.script.sema.natives.arguments import option, text
 from ringfence.script.sema.natives.strings import displayed
-from ringfence.script.sema.values import (
-    SEQUENCES,
-)
+from ringfence.script.sema.values import SEQUENCES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

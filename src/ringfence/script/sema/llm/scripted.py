@@ -7,23 +7,14 @@ import json
 from ringfence.policy.limits import Limits
 from ringfence.script.runtime.meter import Meter
 from ringfence.script.sema.calls import call
-from ringfence.script.sema.llm.values import (
-    llm_error,
-)
+from ringfence.script.sema.costs import OBJECT, paced
+from ringfence.script.sema.llm.values import llm_error
 from ringfence.script.sema.llm.wire import Reply, Request, ToolCall
 from ringfence.script.sema.maps import MAPS, Map
-from ringfence.script.sema.natives.arguments import (
-    option,
-)
-from ringfence.script.sema.natives.costs import (
-    OBJECT,
-    paced,
-)
+from ringfence.script.sema.natives.arguments import option
 from ringfence.script.sema.natives.jsons import encoded, from_data
 from ringfence.script.sema.traces import uncaught_text
-from ringfence.script.sema.values import (
-    LISTS,
-)
+from ringfence.script.sema.values import LISTS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

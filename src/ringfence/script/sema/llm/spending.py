@@ -12,23 +12,12 @@ from ringfence.policy.text import visible
 from ringfence.policy.value import Value
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
-from ringfence.script.sema.llm.values import (
-    llm_error,
-)
+from ringfence.script.sema.costs import OBJECT, afford
+from ringfence.script.sema.llm.values import llm_error
 from ringfence.script.sema.llm.wire import Reply
 from ringfence.script.sema.maps import Map
-from ringfence.script.sema.natives.arguments import (
-    real,
-    text,
-)
-from ringfence.script.sema.natives.costs import (
-    OBJECT,
-    afford,
-)
-from ringfence.script.sema.values import (
-    Symbol,
-    wrap,
-)
+from ringfence.script.sema.natives.arguments import real, text
+from ringfence.script.sema.values import Symbol, wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -25,8 +25,11 @@ MODULES = {
     "sequences": (
         "list/ list vector cons car first last cdr rest caar cadr cdar cddr caaar caadr cadar "
         "caddr cdaar cdadr cddar cdddr length count empty? append reverse nth take drop range "
-        "iota make-list flatten flatten-deep zip interpose member assq assv frequencies "
-        "list->vector vector->list"
+        "iota make-list flatten flatten-deep zip interpose list->vector vector->list"
+    ),
+    "searches": (
+        "member assq assv frequencies list/index-of list/unique list/dedupe list/sum list/min "
+        "list/max list/pick list/shuffle"
     ),
     "traversals": (
         "map for-each filter foldl fold foldr reduce any any? every every? partition take-while "

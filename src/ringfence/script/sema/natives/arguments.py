@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ringfence.script.sema.costs import quoted
 from ringfence.script.sema.errors import type_error
 from ringfence.script.sema.maps import HashMap, Map
 from ringfence.script.sema.values import INT_MAX, INT_MIN, Chain, Char, Keyword
@@ -49,15 +50,13 @@ def character(value: Any) -> str:
 def keyword_name(value: Any) -> str:
     if type(value) is not Keyword:
         raise type_error("keyword", value)
-    return value.name
+    return quoted(value.name)
 
 
 def name_or_text(value: Any) -> str:
-    if type(value) is Keyword:
-        return value.name
-    if type(value) is not str:
+    if type(value) is not Keyword and type(value) is not str:
         raise type_error("keyword or string", value)
-    return value
+    return quoted(value if type(value) is str else value.name)
 
 
 def octets(value: Any) -> bytes:

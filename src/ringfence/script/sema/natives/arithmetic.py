@@ -6,22 +6,11 @@ from _operator import ge, gt, le, lt
 
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
+from ringfence.script.sema.costs import FEW, paced
 from ringfence.script.sema.errors import type_error
 from ringfence.script.sema.maps import equal
-from ringfence.script.sema.natives.arguments import (
-    integer,
-    number,
-    real,
-    saturate,
-)
-from ringfence.script.sema.natives.costs import (
-    paced,
-)
-from ringfence.script.sema.values import (
-    INT_MAX,
-    INT_MIN,
-    wrap,
-)
+from ringfence.script.sema.natives.arguments import integer, number, real, saturate
+from ringfence.script.sema.values import INT_MAX, INT_MIN, wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,7 +28,7 @@ _NUMBERS = (float, int)
 def add(rt: Runtime, *numbers: Any) -> Any:
     """The sum, or 0. Integers wrap at 64 bits, and one float makes the result a float."""
     total: Any = 0
-    for each in numbers if rt.meter is None else paced(rt, numbers, 0):
+    for each in numbers if len(numbers) < FEW else paced(rt, numbers, 0):
         if type(each) is float:
             total = (wrap(total) if type(total) is int else total) + each
         elif type(each) is int:
@@ -55,7 +44,7 @@ def subtract(rt: Runtime, n: Any, *numbers: Any) -> Any:
     total: Any = n if type(n) is float else number(n)
     if not numbers:
         total = -total
-    for each in numbers if rt.meter is None else paced(rt, numbers, 0):
+    for each in numbers if len(numbers) < FEW else paced(rt, numbers, 0):
         if type(each) is float:
             total = (wrap(total) if type(total) is int else total) - each
         elif type(each) is int:
@@ -69,7 +58,7 @@ def subtract(rt: Runtime, n: Any, *numbers: Any) -> Any:
 def multiply(rt: Runtime, *numbers: Any) -> Any:
     """The product, or 1."""
     total: Any = 1
-    for each in numbers if rt.meter is None else paced(rt, numbers, 0):
+    for each in numbers if len(numbers) < FEW else paced(rt, numbers, 0):
         if type(each) is not float and type(each) is not int:
             raise type_error("number", each)
         total *= each

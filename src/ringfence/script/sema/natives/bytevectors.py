@@ -4,19 +4,8 @@ from __future__ import annotations
 
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
-from ringfence.script.sema.natives.arguments import (
-    ABSENT,
-    integer,
-    octets,
-    only_list,
-    text,
-)
-from ringfence.script.sema.natives.costs import (
-    SLOT,
-    afford,
-    afford_text,
-    paced,
-)
+from ringfence.script.sema.costs import SLOT, afford, paced
+from ringfence.script.sema.natives.arguments import ABSENT, integer, octets, only_list, text
 from ringfence.script.sema.natives.strings import utf8
 
 TYPE_CHECKING = False
@@ -51,7 +40,7 @@ def make(rt: Runtime, n: Any, fill: Any = 0) -> bytes:
     """A bytevector of `n` times `fill`, or of zeros."""
     if (size := integer(n)) < 0:
         raise GuestError(f"make-bytevector: size must be non-negative, got {size}")
-    afford_text(rt, size)
+    afford(rt, size)
     return bytes([_byte("make-bytevector", fill)]) * size
 
 
@@ -83,7 +72,7 @@ def byte_at(rt: Runtime, data: Any, index: Any) -> int:
 @library.native("bytevector-u8-set!")
 def with_byte(rt: Runtime, data: Any, index: Any, byte: Any) -> bytes:
     """A copy with `byte` at `index`. Despite the name, the original stays as it is."""
-    afford_text(rt, 2 * len(octets(data)))
+    afford(rt, 2 * len(octets(data)))
     changed = bytearray(data)
     changed[_place("bytevector-u8-set!", data, index)] = _byte("bytevector-u8-set!", byte)
     return bytes(changed)
@@ -98,14 +87,14 @@ def copy(rt: Runtime, data: Any, start: Any = 0, end: Any = ABSENT) -> bytes:
         raise GuestError(
             f"bytevector-copy: range {start}..{end} out of bounds for bytevector of length {size}"
         )
-    afford_text(rt, end - start)
+    afford(rt, end - start)
     return octets(data)[start:end]
 
 
 @library.native("bytevector-append")
 def append(rt: Runtime, *parts: Any) -> bytes:
     """One bytevector of all their bytes."""
-    afford_text(rt, sum([len(octets(part)) for part in paced(rt, parts)]))
+    afford(rt, sum([len(octets(part)) for part in paced(rt, parts)]))
     return b"".join(parts)
 
 
@@ -116,7 +105,7 @@ def encode(rt: Runtime, s: Any) -> bytes:
 
 
 def decoded(rt: Runtime, name: str, data: bytes) -> str:
-    afford_text(rt, len(data) * (1 if data.isascii() else 4))
+    afford(rt, len(data) * (1 if data.isascii() else 4))
     try:
         return data.decode()
     except UnicodeDecodeError as error:

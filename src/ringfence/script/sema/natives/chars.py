@@ -6,14 +6,8 @@ from _operator import eq, ge, gt, le, lt
 
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
-from ringfence.script.sema.natives.arguments import (
-    character,
-    integer,
-    text,
-)
-from ringfence.script.sema.values import (
-    Char,
-)
+from ringfence.script.sema.natives.arguments import character, integer, text
+from ringfence.script.sema.values import Char
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,22 +4,11 @@ from __future__ import annotations
 
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
+from ringfence.script.sema.costs import BRIEF, afford_copy, quoted, touched
 from ringfence.script.sema.errors import type_error
-from ringfence.script.sema.natives.arguments import (
-    keyword_name,
-    number,
-    text,
-)
-from ringfence.script.sema.natives.costs import (
-    afford_scan,
-)
+from ringfence.script.sema.natives.arguments import keyword_name, number, text
 from ringfence.script.sema.printer import show
-from ringfence.script.sema.values import (
-    INT_MAX,
-    INT_MIN,
-    Keyword,
-    Symbol,
-)
+from ringfence.script.sema.values import INT_MAX, INT_MIN, Keyword, Symbol
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +23,8 @@ _MOST_DIGITS = len(str(INT_MAX))
 
 def parse_int(rt: Runtime, s: str) -> int | None:
     """The 64-bit integer that `s` spells, if any. Python's `int` accepts far more."""
-    afford_scan(rt, len(s))
+    if len(s) > BRIEF:
+        afford_copy(rt, s, 2)
     digits = s[1:] if s.startswith(("+", "-")) else s
     if not digits.isdigit() or not digits.isascii():
         return None
@@ -46,8 +36,8 @@ def parse_int(rt: Runtime, s: str) -> int | None:
 
 def parse_float(rt: Runtime, s: str) -> float | None:
     """The float that `s` spells, if any."""
-    if rt.meter is not None:
-        afford_scan(rt, len(s))
+    if len(s) > BRIEF:
+        afford_copy(rt, s, 3)  # Python copies it, and quotes it in an error
     if not s.isascii() or "_" in s or s.strip() != s:
         return None
     try:
@@ -68,7 +58,7 @@ def string_to_number(rt: Runtime, s: Any) -> int | float:
             return float(s)
     value: float | None = None if "." in s else parse_int(rt, s)
     if value is None and (value := parse_float(rt, s)) is None:
-        raise GuestError(f"cannot parse '{s}' as number")
+        raise GuestError(f"cannot parse '{quoted(s)}' as number")
     return value
 
 
@@ -86,7 +76,7 @@ def string_to_float(rt: Runtime, s: Any) -> float:
             raise type_error("string or number", s)
         return float(s)
     if (value := parse_float(rt, s)) is None:
-        raise GuestError(f"cannot parse '{s}' as float")
+        raise GuestError(f"cannot parse '{quoted(s)}' as float")
     return value
 
 
@@ -99,7 +89,8 @@ def number_to_string(rt: Runtime, n: Any) -> str:
 @library.native("string->symbol", "string/to-symbol")
 def string_to_symbol(rt: Runtime, s: Any) -> Symbol:
     """The symbol named `s`."""
-    return Symbol(text(s))
+    touched(text(s))
+    return Symbol(s)
 
 
 @library.native("symbol->string", "symbol/to-string")
@@ -113,7 +104,8 @@ def symbol_to_string(rt: Runtime, symbol: Any) -> str:
 @library.native("string->keyword", "string/to-keyword")
 def string_to_keyword(rt: Runtime, s: Any) -> Keyword:
     """The keyword named `s`, which has no colon."""
-    return Keyword(text(s))
+    touched(text(s))
+    return Keyword(s)
 
 
 @library.native("keyword->string", "keyword/to-string")

@@ -4,25 +4,14 @@ from __future__ import annotations
 
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
+from ringfence.script.sema.costs import OBJECT, afford, afford_copy, afford_scan, joined, paced
 from ringfence.script.sema.errors import sequence
 from ringfence.script.sema.maps import Map
-from ringfence.script.sema.natives.arguments import (
-    text,
-)
+from ringfence.script.sema.natives.arguments import text
 from ringfence.script.sema.natives.bytevectors import decoded
-from ringfence.script.sema.natives.costs import (
-    OBJECT,
-    afford,
-    afford_copy,
-    afford_scan,
-    joined,
-    paced,
-)
 from ringfence.script.sema.natives.strings import utf8
 from ringfence.script.sema.printer import display
-from ringfence.script.sema.values import (
-    Keyword,
-)
+from ringfence.script.sema.values import Keyword
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -94,7 +83,7 @@ def parse_csv_maps(rt: Runtime, s: Any) -> Any:
     maps = []
     for row in rows[1:]:
         rt.charge(1 + (len(keys) >> 4), 2 * OBJECT + 40 * len(keys))
-        maps.append(Map(dict(zip(keys, row, strict=True))))
+        maps.append(Map.holding(dict(zip(keys, row, strict=True))))
     return tuple(maps)
 
 

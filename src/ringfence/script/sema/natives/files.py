@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import stat
+from itertools import chain
 
 from ringfence.script.runtime.effects import files
 from ringfence.script.runtime.native import Library
+from ringfence.script.sema.costs import paced
 from ringfence.script.sema.errors import sequence
 from ringfence.script.sema.maps import Map
-from ringfence.script.sema.natives.arguments import (
-    text,
-)
+from ringfence.script.sema.natives.arguments import text
 from ringfence.script.sema.natives.strings import displayed, split
 from ringfence.script.sema.natives.traversals import folded, for_each
 
@@ -51,11 +51,9 @@ def fold_lines(rt: Runtime, path: Any, f: Any, value: Any) -> Any:
     """Replaces `value` with `(f value line)` for each such line."""
     batches = files.lines(rt, "file/fold-lines", text(path))
     try:
-        for batch in batches:
-            value = folded(rt, f, value, batch)
+        return folded(f, value, chain.from_iterable(paced(rt, batch, 0) for batch in batches))
     finally:
         batches.close()
-    return value
 
 
 def _test(name: str, kinds: tuple[str, ...], doc: str) -> None:

@@ -6,11 +6,8 @@ from _json import encode_basestring
 
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
-from ringfence.script.sema.maps import MAPS, Map
-from ringfence.script.sema.natives.arguments import (
-    text,
-)
-from ringfence.script.sema.natives.costs import (
+from ringfence.script.sema.costs import (
+    BRIEF,
     OBJECT,
     afford,
     afford_copy,
@@ -19,15 +16,10 @@ from ringfence.script.sema.natives.costs import (
     paced,
     width,
 )
+from ringfence.script.sema.maps import MAPS, Map
+from ringfence.script.sema.natives.arguments import text
 from ringfence.script.sema.printer import display, show_float
-from ringfence.script.sema.values import (
-    INT_MAX,
-    INT_MIN,
-    SEQUENCES,
-    Keyword,
-    Symbol,
-    type_name,
-)
+from ringfence.script.sema.values import INT_MAX, INT_MIN, SEQUENCES, Keyword, Symbol, type_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,6 +44,8 @@ def encoded(rt: Runtime, value: Any, newline: str = "") -> str:
     kind = type(value)
     if kind is str or kind is Keyword or kind is Symbol:
         string = value if kind is str else value.name
+        if len(string) > BRIEF:
+            afford_scan(rt, 2 * len(string))
         afford_copy(rt, string, 1 if rt.meter is None or string.isprintable() else 6)
         return str(encode_basestring(string))
     if kind is int:
@@ -97,8 +91,10 @@ def from_data(rt: Runtime, data: Any, depth: int = 0) -> Any:
             raise ValueError(f"recursion limit exceeded: nested more than {MAX_NESTING} deep")
         if kind is list:
             return tuple([from_data(rt, item, depth + 1) for item in paced(rt, data)])
-        fields = paced(rt, data.items(), OBJECT)
-        return Map({Keyword(from_data(rt, k)): from_data(rt, v, depth + 1) for k, v in fields})
+        fields = {}
+        for key, item in paced(rt, data.items(), OBJECT):
+            fields[Keyword(from_data(rt, key))] = from_data(rt, item, depth + 1)
+        return Map.holding(fields)
     if kind is str and not data.isascii():
         try:
             data.encode()

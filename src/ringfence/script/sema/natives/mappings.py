@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
+from itertools import chain
+
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
 from ringfence.script.sema.calls import call, callable_value, finish
+from ringfence.script.sema.costs import OBJECT, paced
 from ringfence.script.sema.errors import sequence, type_error
-from ringfence.script.sema.maps import MAPS, PLAIN_KEYS, HashMap, Key, Map, key_of
-from ringfence.script.sema.natives.arguments import (
-    ABSENT,
-    mapping,
-)
-from ringfence.script.sema.natives.costs import (
-    OBJECT,
-    afford,
-    paced,
-)
-from ringfence.script.sema.natives.sequences import find_entry
-from ringfence.script.sema.values import (
-    LISTS,
-    SEQUENCES,
-)
+from ringfence.script.sema.maps import MAPS, HashMap, Map, key_of
+from ringfence.script.sema.natives.arguments import ABSENT, mapping
+from ringfence.script.sema.natives.searches import find_entry
+from ringfence.script.sema.values import LISTS, SEQUENCES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,7 +53,7 @@ def get(rt: Runtime, m: Any, key: Any, default: Any = None) -> Any:
     """The value at `key`, or else `default` or nil."""
     if type(m) is not Map and type(m) is not HashMap:
         raise type_error("map or hashmap", m)
-    return m.data.get(key if type(key) in PLAIN_KEYS else Key(key), default)
+    return m.data.get(key_of(key), default)
 
 
 @library.native("assoc")
@@ -70,17 +62,17 @@ def assoc(rt: Runtime, *map_keys_and_values: Any) -> Any:
     args = map_keys_and_values
     if len(args) == 3:
         m, key, value = args
-        return (m if type(m) is Map else mapping(m)).set(key, value)
+        return (m if type(m) is Map else mapping(m)).set(rt, key, value)
     if len(args) == 2 and type(args[1]) in LISTS:
         return find_entry(rt, *args)
     if len(args) < 3 or len(args) % 2 == 0:
         raise GuestError("assoc: requires (key alist) or (map key val ...)")
-    return _with(mapping(args[0]), _pairs(rt, "assoc", args[1:]))
+    return _with(rt, mapping(args[0]), _pairs(rt, "assoc", args[1:]))
 
 
-def _with(m: Map, entries: Iterable[tuple[Any, Any]]) -> Map:
+def _with(rt: Runtime, m: Map, entries: Iterable[tuple[Any, Any]]) -> Map:
     for key, value in entries:
-        m = m.set(key, value)
+        m = m.set(rt, key, value)
     return m
 
 
@@ -89,14 +81,14 @@ def hashmap_assoc(rt: Runtime, hashmap: Any, *keys_and_values: Any) -> Map:
     """As `assoc`, for a hashmap alone."""
     if not keys_and_values or len(keys_and_values) % 2:
         raise GuestError("hashmap/assoc: requires hashmap and even number of key-value pairs")
-    return _with(_hashmap(hashmap), _pairs(rt, "hashmap/assoc", keys_and_values))
+    return _with(rt, _hashmap(hashmap), _pairs(rt, "hashmap/assoc", keys_and_values))
 
 
 @library.native("dissoc")
 def dissoc(rt: Runtime, m: Any, key: Any, *more: Any) -> Map:
     """The map without these keys."""
     smaller = mapping(m)
-    for each in paced(rt, (key, *more)):
+    for each in paced(rt, (key, *more), OBJECT):
         smaller = smaller.remove(each)
     return smaller
 
@@ -122,26 +114,28 @@ def contains(rt: Runtime, m: Any, key: Any) -> bool:
 @library.native("merge")
 def merge(rt: Runtime, *maps: Any) -> Map:
     """One map of all their entries, of the first one's kind. A later entry wins."""
-    merged = mapping(maps[0]) if maps else Map({})
+    merged = mapping(maps[0]) if maps else Map.holding({})
     for other in paced(rt, maps[1:], 0):
         # A few entries go in one by one, so that adding to a large map does not copy it.
         if 8 * len(mapping(other)) < len(merged):
-            merged = _with(merged, paced(rt, other.entries(), OBJECT))
+            merged = _with(rt, merged, paced(rt, other.entries(), OBJECT))
         else:
-            afford(rt, OBJECT * (len(merged) + len(other)))
-            merged = type(merged)(dict(merged.data.items()) | dict(other.data.items()))
+            data = {}
+            for key, value in paced(rt, chain(merged.data.items(), other.data.items()), OBJECT):
+                data[key_of(key) if type(key) is str else key] = value
+            merged = type(merged).holding(data)
     return merged
 
 
 @library.native("deep-merge")
 def deep_merge(rt: Runtime, *maps: Any) -> Map:
     """As `merge`, but two maps at the same key are merged too."""
-    merged = mapping(maps[0]) if maps else Map({})
+    merged = mapping(maps[0]) if maps else Map.holding({})
     for other in paced(rt, maps[1:], 0):
         for key, value in paced(rt, mapping(other).entries(), OBJECT):
             old = merged.get(key)
             both_maps = type(old) in MAPS and type(value) in MAPS
-            merged = merged.set(key, deep_merge(rt, old, value) if both_maps else value)
+            merged = merged.set(rt, key, deep_merge(rt, old, value) if both_maps else value)
     return merged
 
 
@@ -159,7 +153,7 @@ def from_entries(rt: Runtime, seq: Any) -> Map:
         if type(entry) not in SEQUENCES or len(entry) != 2:
             raise GuestError("map/from-entries: each entry must be a pair (key value)")
         data[key_of(entry[0])] = entry[1]
-    return Map(data)
+    return Map.holding(data)
 
 
 @library.native("map/map-vals")
@@ -168,7 +162,7 @@ def map_vals(rt: Runtime, f: Any, m: Any) -> Any:
     data = {}
     for key, value in paced(rt, mapping(m).entries(), OBJECT):
         data[key_of(key)] = call(f, value)
-    return type(m)(data)
+    return type(m).holding(data)
 
 
 @library.native("map/map-keys")
@@ -177,7 +171,7 @@ def map_keys(rt: Runtime, f: Any, m: Any) -> Any:
     data = {}
     for key, value in paced(rt, mapping(m).entries(), OBJECT):
         data[key_of(call(f, key))] = value
-    return type(m)(data)
+    return type(m).holding(data)
 
 
 @library.native("map/filter")
@@ -187,7 +181,7 @@ def keep(rt: Runtime, f: Any, m: Any) -> Any:
     for key, value in paced(rt, mapping(m).entries(), OBJECT):
         if (result := call(f, key, value)) is not None and result is not False:
             data[key_of(key)] = value
-    return type(m)(data)
+    return type(m).holding(data)
 
 
 @library.native("map/select-keys")
@@ -195,14 +189,14 @@ def select_keys(rt: Runtime, m: Any, seq: Any) -> Any:
     """The entries whose keys are in `seq`."""
     data = mapping(m).data
     wanted = map(key_of, paced(rt, sequence(seq, "map/select-keys"), OBJECT))
-    return type(m)({key: data[key] for key in wanted if key in data})
+    return type(m).holding({key: data.get(key) for key in wanted if key in data})
 
 
 @library.native("map/update")
 def update(rt: Runtime, m: Any, key: Any, f: Any) -> Any:
     """The map with `key` set to what `f` gives for its old value, or for nil."""
     value = callable_value(f)(get(rt, m, key))
-    return m.set(key, finish(value) if type(value) is list else value)
+    return m.set(rt, key, finish(value) if type(value) is list else value)
 
 
 @library.native("hashmap/keys")
@@ -214,7 +208,7 @@ def hashmap_keys(rt: Runtime, hashmap: Any) -> Any:
 @library.native("hashmap/to-map")
 def hashmap_to_map(rt: Runtime, hashmap: Any) -> Map:
     """A sorted map of the same entries."""
-    return Map(_hashmap(hashmap).data)
+    return Map.holding(_hashmap(hashmap).data)
 
 
 @library.native("hashmap/contains?")
@@ -226,7 +220,7 @@ def hashmap_contains(rt: Runtime, hashmap: Any, key: Any) -> bool:
 @library.native("get-in")
 def get_in(rt: Runtime, m: Any, path: Any, default: Any = None) -> Any:
     """The value that the keys in `path` lead to, or else `default` or nil."""
-    for key in paced(rt, sequence(path, "get-in"), 0):
+    for key in paced(rt, sequence(path, "get-in"), OBJECT):
         if type(m) not in MAPS or (m := m.get(key, ABSENT)) is ABSENT:
             return default
     return m
@@ -237,11 +231,11 @@ def _changed_in(rt: Runtime, m: Any, path: tuple[Any, ...], change: Callable[[An
         mapping(m)
     levels = []
     for key in paced(rt, path, OBJECT):
-        levels.append((level := m if type(m) in MAPS else Map({}), key))
+        levels.append((level := m if type(m) in MAPS else Map.holding({}), key))
         m = level.get(key)
     value = change(m)
     for level, key in paced(rt, reversed(levels), OBJECT):
-        value = level.set(key, value)
+        value = level.set(rt, key, value)
     return value
 
 

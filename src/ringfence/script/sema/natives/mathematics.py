@@ -7,17 +7,11 @@ from _operator import and_, or_, xor
 
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
+from ringfence.script.sema.costs import quoted
 from ringfence.script.sema.errors import type_error
-from ringfence.script.sema.natives.arguments import (
-    integer,
-    number,
-    real,
-    saturate,
-)
+from ringfence.script.sema.natives.arguments import integer, number, real, saturate
 from ringfence.script.sema.natives.conversions import parse_float, parse_int
-from ringfence.script.sema.values import (
-    wrap,
-)
+from ringfence.script.sema.values import wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -110,7 +104,7 @@ def to_int(rt: Runtime, x: Any) -> int:
     """A number cut towards zero, or the int that a string spells."""
     if type(x) is str:
         if (parsed := parse_int(rt, x)) is None:
-            raise GuestError(f"cannot convert '{x}' to int")
+            raise GuestError(f"cannot convert '{quoted(x)}' to int")
         return parsed
     if type(x) is not int and type(x) is not float:
         raise type_error("number or string", x)
@@ -122,7 +116,7 @@ def to_float(rt: Runtime, x: Any) -> float:
     """A number, or the number that a string spells, as a float."""
     if type(x) is str:
         if (parsed := parse_float(rt, x)) is None:
-            raise GuestError(f"cannot convert '{x}' to float")
+            raise GuestError(f"cannot convert '{quoted(x)}' to float")
         return parsed
     if type(x) is not int and type(x) is not float:
         raise type_error("number or string", x)

@@ -3,14 +3,8 @@
 from __future__ import annotations
 
 from ringfence.script.runtime.native import Library
-from ringfence.script.sema.natives.arguments import (
-    text,
-)
-from ringfence.script.sema.natives.costs import (
-    afford_copy,
-    joined,
-    paced,
-)
+from ringfence.script.sema.costs import afford_copy, joined, paced
+from ringfence.script.sema.natives.arguments import text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -10,18 +10,9 @@ from _thread import allocate_lock, start_new_thread
 from ringfence.script.runtime.effects.gate import kept
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
+from ringfence.script.sema.costs import OBJECT, afford, afford_copy, joined, paced, width
 from ringfence.script.sema.maps import Map
-from ringfence.script.sema.natives.arguments import (
-    text,
-)
-from ringfence.script.sema.natives.costs import (
-    OBJECT,
-    afford,
-    afford_copy,
-    joined,
-    paced,
-    width,
-)
+from ringfence.script.sema.natives.arguments import text
 from ringfence.script.sema.natives.regex_syntax import BadPattern, translate
 from ringfence.script.sema.natives.strings import byte_offset
 
@@ -192,6 +183,7 @@ def _replaced(rt: Runtime, source: Any, new: Any, s: Any, *, every: bool) -> str
     template = _template(rt, text(new), pattern)
     pieces = []
     start = 0
+    afford_copy(rt, text(s))
     for match in pattern.matches(rt, text(s)):
         pieces.append(s[start : match.start()])
         for part in paced(rt, template):
@@ -224,4 +216,5 @@ def split(rt: Runtime, pattern: Any, s: Any) -> Any:
     for match in _pattern(rt, pattern).matches(rt, text(s)):
         pieces.append(s[start : match.start()])
         start = match.end()
+    afford(rt, (len(s) - start) * width(s) if start else 0)
     return (*pieces, s[start:])

@@ -2,26 +2,14 @@
 
 from __future__ import annotations
 
-from _operator import gt, lt
-from itertools import chain, pairwise
+from itertools import chain
 
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
+from ringfence.script.sema.costs import OBJECT, SLOT, afford, afford_scan, paced
 from ringfence.script.sema.errors import sequence, type_error
-from ringfence.script.sema.maps import MAPS, PLAIN_KEYS, Key, Map, equal, key_of
-from ringfence.script.sema.natives.arguments import (
-    ABSENT,
-    integer,
-    only_list,
-)
-from ringfence.script.sema.natives.arithmetic import add, extreme
-from ringfence.script.sema.natives.costs import (
-    OBJECT,
-    SLOT,
-    afford,
-    afford_scan,
-    paced,
-)
+from ringfence.script.sema.maps import MAPS
+from ringfence.script.sema.natives.arguments import ABSENT, integer, only_list
 from ringfence.script.sema.values import (
     INT_MAX,
     LISTS,
@@ -88,7 +76,7 @@ def rest(rt: Runtime, seq: Any) -> Any:
     if type(seq) is tuple or type(seq) is Chain:
         return cdr(seq)
     if type(seq) is Vector:
-        return Vector(_slice(rt, seq, 1, len(seq)))
+        return Vector(sliced(rt, seq, 1, len(seq)))
     raise type_error("list or vector", seq)
 
 
@@ -179,7 +167,7 @@ def nth(rt: Runtime, seq: Any, index: Any) -> Any:
     return seq[index]
 
 
-def _slice(rt: Runtime, items: tuple[Any, ...], start: int, end: int) -> tuple[Any, ...]:
+def sliced(rt: Runtime, items: tuple[Any, ...], start: int, end: int) -> tuple[Any, ...]:
     if rt.meter is not None:
         afford(rt, SLOT * max(min(end, len(items)) - start, 0))
     return items[start:end]
@@ -188,7 +176,7 @@ def _slice(rt: Runtime, items: tuple[Any, ...], start: int, end: int) -> tuple[A
 @library.native("take")
 def take(rt: Runtime, n: Any, seq: Any) -> Any:
     """The first `n` items. A negative `n` takes them all."""
-    return _slice(rt, sequence(seq, "take"), 0, n if integer(n) >= 0 else INT_MAX)
+    return sliced(rt, sequence(seq, "take"), 0, n if integer(n) >= 0 else INT_MAX)
 
 
 @library.native("drop")
@@ -198,7 +186,7 @@ def drop(rt: Runtime, n: Any, seq: Any) -> Any:
         for _ in range(n):
             seq = cdr(seq)
         return seq
-    return _slice(rt, sequence(seq, "drop"), n if n >= 0 else INT_MAX, INT_MAX)
+    return sliced(rt, sequence(seq, "drop"), n if n >= 0 else INT_MAX, INT_MAX)
 
 
 @library.native("range")
@@ -298,64 +286,6 @@ def interpose(rt: Runtime, separator: Any, seq: Any) -> Any:
     return tuple(spaced)
 
 
-def _index(rt: Runtime, items: tuple[Any, ...], x: Any) -> int | None:
-    kind = type(x)
-    is_plain = kind in PLAIN_KEYS
-    for index, item in enumerate(paced(rt, items, 0)):
-        if (type(item) is kind and item == x) if is_plain else equal(item, x):
-            return index
-    return None
-
-
-@library.native("member")
-def member(rt: Runtime, x: Any, seq: Any) -> Any:
-    """The items from the first `x` on, or `#f`."""
-    items = sequence(seq, "member")
-    index = _index(rt, items, x)
-    return False if index is None else _slice(rt, items, index, len(items))
-
-
-@library.native("assq", "assv")
-def find_entry(rt: Runtime, key: Any, alist: Any) -> Any:
-    """The first list in `alist` that starts with `key`, or `#f`."""
-    for entry in paced(rt, sequence(alist, "assq"), 0):
-        if type(entry) in LISTS and entry and equal(entry[0], key):
-            return entry
-    return False
-
-
-@library.native("list/index-of")
-def index_of(rt: Runtime, seq: Any, x: Any) -> int | None:
-    """Where `x` first is, or nil."""
-    return _index(rt, sequence(seq, "list/index-of"), x)
-
-
-@library.native("list/unique")
-def unique(rt: Runtime, seq: Any) -> Any:
-    """Each distinct item, where it first occurs."""
-    seen: dict[Any, Any] = {}
-    for item in paced(rt, sequence(seq, "list/unique"), OBJECT):
-        seen.setdefault(key_of(item), item)
-    return tuple(seen.values())
-
-
-@library.native("list/dedupe")
-def dedupe(rt: Runtime, seq: Any) -> Any:
-    """The items, less each that equals the one before it."""
-    items = sequence(seq, "list/dedupe")
-    return (*items[:1], *[b for a, b in paced(rt, pairwise(items)) if not equal(a, b)])
-
-
-@library.native("frequencies")
-def frequencies(rt: Runtime, seq: Any) -> Map:
-    """A map from each item to how often it occurs."""
-    counts: dict[Any, int] = {}
-    for item in paced(rt, sequence(seq, "frequencies"), OBJECT):
-        key = item if type(item) in PLAIN_KEYS else Key(item)
-        counts[key] = counts.get(key, 0) + 1
-    return Map(counts)
-
-
 @library.native("list/chunk")
 def chunk(rt: Runtime, n: Any, seq: Any) -> Any:
     """Lists of `n` items each. The last may be shorter."""
@@ -370,53 +300,7 @@ def chunk(rt: Runtime, n: Any, seq: Any) -> Any:
 def split_at(rt: Runtime, seq: Any, n: Any) -> Any:
     """A list of two lists: the first `n` items, and the others."""
     items, n = sequence(seq, "list/split-at"), max(integer(n), 0)
-    return _slice(rt, items, 0, n), _slice(rt, items, n, INT_MAX)
-
-
-@library.native("list/sum")
-def total(rt: Runtime, seq: Any) -> Any:
-    """The sum of the items."""
-    items = sequence(seq, "list/sum")
-    afford(rt, SLOT * len(items))
-    return add(rt, *items)
-
-
-def _some(seq: Any, name: str) -> tuple[Any, ...]:
-    if not (items := sequence(seq, name)):
-        raise GuestError(f"{name}: empty list")
-    return items
-
-
-@library.native("list/min")
-def least(rt: Runtime, seq: Any) -> Any:
-    """The smallest number."""
-    items = _some(seq, "list/min")
-    return extreme(rt, items[0], items, lt)
-
-
-@library.native("list/max")
-def greatest(rt: Runtime, seq: Any) -> Any:
-    """The largest number."""
-    items = _some(seq, "list/max")
-    return extreme(rt, items[0], items, gt)
-
-
-@library.native("list/pick")
-def pick(rt: Runtime, seq: Any) -> Any:
-    """One item, at random."""
-    return rt.random().choice(_some(seq, "list/pick"))
-
-
-@library.native("list/shuffle")
-def shuffle(rt: Runtime, seq: Any) -> Any:
-    """The items in a random order."""
-    shuffled: list[Any] = []
-    below = rt.random().randrange
-    for item in paced(rt, sequence(seq, "list/shuffle")):
-        shuffled.append(item)
-        place = below(len(shuffled))
-        shuffled[-1], shuffled[place] = shuffled[place], item
-    return tuple(shuffled)
+    return sliced(rt, items, 0, n), sliced(rt, items, n, INT_MAX)
 
 
 @library.native("list->vector")

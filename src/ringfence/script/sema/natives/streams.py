@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 from ringfence.script.runtime.native import Library
-from ringfence.script.sema.natives.costs import (
-    afford_copy,
-    joined,
-    paced,
-)
+from ringfence.script.sema.costs import afford_copy, joined, paced
 from ringfence.script.sema.printer import display, show
 
 TYPE_CHECKING = False
@@ -18,6 +14,8 @@ if TYPE_CHECKING:
     from ringfence.script.runtime.state import Runtime
 
 library = Library()
+
+_PIECE = 16384
 
 
 def _spaced(rt: Runtime, values: tuple[Any, ...], form: Callable[[Any], str]) -> str:
@@ -31,22 +29,31 @@ def _spaced(rt: Runtime, values: tuple[Any, ...], form: Callable[[Any], str]) ->
     return joined(rt, pieces, " ")
 
 
+def _write(write: Callable[[str], None], text: str, ending: str = "") -> None:
+    """A long text goes in pieces, since each write encodes a copy of what it is given."""
+    start = 0
+    while len(text) - start > _PIECE:
+        write(text[start : start + _PIECE])
+        start += _PIECE
+    write(text[start:] + ending)
+
+
 @library.native("display")
 def display_values(rt: Runtime, *values: Any) -> None:
     """Writes the display forms, with spaces between them."""
-    rt.write(_spaced(rt, values, display))
+    _write(rt.write, _spaced(rt, values, display))
 
 
 @library.native("println")
 def display_line(rt: Runtime, *values: Any) -> None:
     """As `display`, and then LF."""
-    rt.write(_spaced(rt, values, display) + "\n")
+    _write(rt.write, _spaced(rt, values, display), "\n")
 
 
 @library.native("print")
 def print_values(rt: Runtime, *values: Any) -> None:
     """Writes the printed forms, in which strings have quotes."""
-    rt.write(_spaced(rt, values, show))
+    _write(rt.write, _spaced(rt, values, show))
 
 
 @library.native("newline")
@@ -58,13 +65,13 @@ def newline(rt: Runtime) -> None:
 @library.native("print-error")
 def display_error(rt: Runtime, *values: Any) -> None:
     """As `display`, on standard error."""
-    rt.write_error(_spaced(rt, values, display))
+    _write(rt.write_error, _spaced(rt, values, display))
 
 
 @library.native("println-error")
 def display_error_line(rt: Runtime, *values: Any) -> None:
     """As `println`, on standard error."""
-    rt.write_error(_spaced(rt, values, display) + "\n")
+    _write(rt.write_error, _spaced(rt, values, display), "\n")
 
 
 @library.native("read-line")

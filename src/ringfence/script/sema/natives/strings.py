@@ -5,6 +5,17 @@ from __future__ import annotations
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
 from ringfence.script.sema.calls import call
+from ringfence.script.sema.costs import (
+    BRIEF,
+    OBJECT,
+    SLOT,
+    afford,
+    afford_copy,
+    afford_scan,
+    joined,
+    paced,
+    width,
+)
 from ringfence.script.sema.errors import sequence, type_error
 from ringfence.script.sema.natives.arguments import (
     ABSENT,
@@ -15,21 +26,8 @@ from ringfence.script.sema.natives.arguments import (
     text,
 )
 from ringfence.script.sema.natives.chars import WHITESPACE, char_at_code
-from ringfence.script.sema.natives.costs import (
-    OBJECT,
-    SLOT,
-    afford,
-    afford_copy,
-    afford_scan,
-    afford_text,
-    joined,
-    paced,
-    width,
-)
 from ringfence.script.sema.printer import display, show
-from ringfence.script.sema.values import (
-    Char,
-)
+from ringfence.script.sema.values import Char
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -112,7 +110,7 @@ def substring(rt: Runtime, s: Any, start: Any, end: Any = ABSENT) -> str:
     if not 0 <= integer(start) <= integer(end := len(s) if end is ABSENT else end) <= len(s):
         raise GuestError("substring: index out of bounds")
     if rt.meter is not None:
-        afford_text(rt, (end - start) * width(whole))
+        afford(rt, (end - start) * width(whole))
     return whole[start:end]
 
 
@@ -147,6 +145,8 @@ def _of_one_string(names: str, change: Callable[[str], str], cost: int, doc: str
         if type(s) is not str:
             raise type_error("string", s)
         if rt.meter is not None:
+            if len(s) > BRIEF:
+                afford_scan(rt, 2 * len(s))  # changing a character is slower than copying it
             afford_copy(rt, s, cost if s.isascii() or change is _title_case else 3 * cost)
         return change(s)
 
@@ -208,6 +208,8 @@ def index_of(rt: Runtime, s: Any, part: Any) -> int | None:
 def last_index_of(rt: Runtime, s: Any, part: Any) -> int | None:
     """The byte offset of the last `part`, or nil."""
     afford_copy(rt, text(s))
+    if len(text(part)) > len(s):
+        return None
     # Python searches forwards in linear time, but backwards in quadratic time.
     back = s[::-1].find(text(part)[::-1])
     return None if back < 0 else byte_offset(rt, s, len(s) - back - len(part))
@@ -220,7 +222,7 @@ def replace(rt: Runtime, s: Any, old: Any, new: Any) -> str:
     if rt.meter is not None or len(new) > OBJECT:
         afford_scan(rt, len(whole))
         size = len(whole) + whole.count(old) * len(new)
-        afford_text(rt, size * max(width(whole), width(new)))
+        afford(rt, size * max(width(whole), width(new)))
     return whole.replace(old, new)
 
 
@@ -229,13 +231,13 @@ def repeat(rt: Runtime, s: Any, n: Any) -> str:
     """`s`, `n` times over."""
     if integer(n) < 0:
         raise GuestError(f"string/repeat: the count must not be negative, got {n}")
-    afford_text(rt, len(text(s)) * width(s) * n)
+    afford(rt, len(text(s)) * width(s) * n)
     return text(s) * integer(n)
 
 
 def _padding(rt: Runtime, s: Any, columns: Any, pad: Any) -> str:
     missing, fill = max(integer(columns) - len(text(s)), 0), text(pad)[:1] or " "
-    afford_text(rt, (len(s) + missing) * max(width(s), width(fill)))
+    afford(rt, (len(s) + missing) * max(width(s), width(fill)))
     return fill * missing
 
 
@@ -319,6 +321,6 @@ def _longest_run_of_marks(rt: Runtime, s: str) -> int:
 @library.native("string-ci=?")
 def same_but_for_case(rt: Runtime, a: Any, b: Any) -> bool:
     """Whether the two are the same in lower case."""
-    afford_copy(rt, text(a))
-    afford_copy(rt, text(b))
+    for each in (a, b):
+        afford_copy(rt, text(each), 1 if each.isascii() else 3)
     return text(a).lower() == text(b).lower()

@@ -10,9 +10,7 @@ from ringfence.script.runtime.effects import environment, process, shell
 from ringfence.script.runtime.effects.gate import failure
 from ringfence.script.runtime.native import Library
 from ringfence.script.sema.maps import Map
-from ringfence.script.sema.natives.arguments import (
-    text,
-)
+from ringfence.script.sema.natives.arguments import text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -11,17 +11,8 @@ from ringfence.policy.text import visible
 from ringfence.script.runtime.effects.gate import kept
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
-from ringfence.script.sema.natives.arguments import (
-    integer,
-    keyword_name,
-    option,
-    text,
-)
-from ringfence.script.sema.natives.costs import (
-    OBJECT,
-    afford_copy,
-    paced,
-)
+from ringfence.script.sema.costs import OBJECT, afford_copy, paced
+from ringfence.script.sema.natives.arguments import integer, keyword_name, option, text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,17 +4,9 @@ from __future__ import annotations
 
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
+from ringfence.script.sema.costs import OBJECT, afford_copy, paced
 from ringfence.script.sema.maps import Map
-from ringfence.script.sema.natives.arguments import (
-    integer,
-    real,
-    text,
-)
-from ringfence.script.sema.natives.costs import (
-    OBJECT,
-    afford_copy,
-    paced,
-)
+from ringfence.script.sema.natives.arguments import integer, real, text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

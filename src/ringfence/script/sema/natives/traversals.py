@@ -6,26 +6,21 @@ keep results in named lists, where the count of live memory can find them.
 
 from __future__ import annotations
 
+from itertools import islice
+
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Library
-from ringfence.script.sema.calls import call, callable_value, finish
+from ringfence.script.runtime.state import BoundNative
+from ringfence.script.sema.calls import CALLABLES, call, callable_value, finish
+from ringfence.script.sema.costs import OBJECT, SLOT, afford, mapped, paced
 from ringfence.script.sema.errors import sequence
 from ringfence.script.sema.maps import Map, key_of, sort_key
-from ringfence.script.sema.natives.arguments import (
-    ABSENT,
-)
-from ringfence.script.sema.natives.costs import (
-    OBJECT,
-    SLOT,
-    afford,
-    mapped,
-    paced,
-)
+from ringfence.script.sema.natives.arguments import ABSENT
 from ringfence.script.sema.natives.sequences import rows_of, spliced
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterable, Sequence
     from typing import Any
 
     from ringfence.script.runtime.state import Runtime
@@ -84,11 +79,11 @@ def keep(rt: Runtime, f: Any, seq: Any) -> Any:
     return tuple(passing)
 
 
-def folded(rt: Runtime, f: Any, value: Any, items: Sequence[Any]) -> Any:
+def folded(f: Any, value: Any, items: Iterable[Any]) -> Any:
     """`value` after `f` has combined it with each of `items`."""
-    if items:
-        f = callable_value(f)
-    for item in items if rt.meter is None else paced(rt, items, 0):
+    if type(f) not in CALLABLES:
+        f = BoundNative(call, f)  # an error, but only if there is an item
+    for item in items:
         value = f(value, item)
         if type(value) is list:
             value = finish(value)
@@ -98,7 +93,7 @@ def folded(rt: Runtime, f: Any, value: Any, items: Sequence[Any]) -> Any:
 @library.native("foldl", "fold")
 def fold_left(rt: Runtime, f: Any, value: Any, seq: Any) -> Any:
     """Replaces `value` with `(f value item)` for each item, from the left."""
-    return folded(rt, f, value, sequence(seq, "foldl"))
+    return folded(f, value, paced(rt, sequence(seq, "foldl"), 0))
 
 
 @library.native("foldr")
@@ -114,8 +109,7 @@ def reduce(rt: Runtime, f: Any, seq: Any) -> Any:
     """As `foldl`, starting from the first item."""
     if not (items := sequence(seq, "reduce")):
         raise GuestError("reduce: empty list")
-    afford(rt, SLOT * len(items))
-    return folded(rt, f, items[0], items[1:])
+    return folded(f, items[0], paced(rt, islice(items, 1, None), 0))
 
 
 def _run_of(rt: Runtime, f: Any, items: tuple[Any, ...], passing: bool) -> int:
@@ -182,7 +176,7 @@ def group_by(rt: Runtime, f: Any, seq: Any) -> Map:
     groups: dict[Any, list[Any]] = {}
     for item in paced(rt, sequence(seq, "list/group-by"), OBJECT):
         groups.setdefault(key_of(call(f, item)), []).append(item)
-    return Map({key: tuple(group) for key, group in paced(rt, groups.items(), OBJECT)})
+    return Map.holding({key: tuple(group) for key, group in paced(rt, groups.items(), OBJECT)})
 
 
 def _sortable(rt: Runtime, values: Sequence[Any]) -> Sequence[Any]:

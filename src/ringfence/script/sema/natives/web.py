@@ -4,16 +4,9 @@ from __future__ import annotations
 
 from ringfence.script.runtime.effects import http
 from ringfence.script.runtime.native import Library
+from ringfence.script.sema.costs import afford_copy, paced
 from ringfence.script.sema.maps import MAPS, Map
-from ringfence.script.sema.natives.arguments import (
-    ABSENT,
-    option,
-    text,
-)
-from ringfence.script.sema.natives.costs import (
-    afford_copy,
-    paced,
-)
+from ringfence.script.sema.natives.arguments import ABSENT, option, text
 from ringfence.script.sema.natives.jsons import encoded, key_name
 from ringfence.script.sema.natives.strings import utf8
 from ringfence.script.sema.printer import display

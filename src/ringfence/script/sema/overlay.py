@@ -1,0 +1,80 @@
+"""`Overlay`: a dict with changes laid over it, so that a changed copy need not copy the dict."""
+
+from __future__ import annotations
+
+from itertools import chain
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+ABSENT: Any = object()
+_UNCHANGED = object()
+
+
+class Overlay:
+    """It reads as a dict does, and never changes. Nor may `base`, while an overlay holds it.
+
+    `changes` gives `ABSENT` for a key of `base` that is gone. It starts as a dict of one entry at
+    most, and goes on as an `immutables.Map`, whose versions share their nodes.
+    """
+
+    __slots__ = ("base", "changes", "size")
+    base: dict[Any, Any]
+    changes: Any
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __contains__(self, key: Any) -> bool:
+        return self.get(key, ABSENT) is not ABSENT
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        value = self.changes.get(key, _UNCHANGED)
+        if value is _UNCHANGED:
+            return self.base.get(key, default)
+        return default if value is ABSENT else value
+
+    def __iter__(self) -> Iterator[Any]:
+        return (key for key, _ in self.items())
+
+    def items(self) -> Iterator[tuple[Any, Any]]:
+        changes = self.changes
+        kept = (entry for entry in self.base.items() if entry[0] not in changes)
+        return chain(kept, (entry for entry in changes.items() if entry[1] is not ABSENT))
+
+
+class Former(Overlay):
+    """`base` as it was before a write at `key`. This is quicker to make, and is seldom read."""
+
+    __slots__ = ("key", "old")
+    key: Any
+    old: Any
+
+    @property
+    def changes(self) -> dict[Any, Any]:
+        return {self.key: self.old}
+
+
+def changed(data: dict[Any, Any] | Overlay, key: Any, value: Any) -> Overlay:
+    """`data` with `value` at `key`, or with no `key` if `value` is `ABSENT`."""
+    made = Overlay()
+    if isinstance(data, dict):
+        made.base, made.changes = data, {key: value}
+        made.size = len(data) + (key not in data) - (value is ABSENT)
+        return made
+    base, changes = data.base, data.changes
+    if type(changes) is dict:
+        import immutables
+
+        changes = immutables.Map(changes)
+    old = changes.get(key, _UNCHANGED)
+    is_new = key not in base if old is _UNCHANGED else old is ABSENT
+    if value is not ABSENT or key in base:
+        changes = changes.set(key, value)
+    elif not is_new:
+        changes = changes.delete(key)
+    made.base, made.changes, made.size = base, changes, data.size + is_new - (value is ABSENT)
+    return made
