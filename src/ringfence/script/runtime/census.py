@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import resource
 import sys
-from time import monotonic
 
 from ringfence.script.runtime.heap import Marks, mark, weigh
 
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from ringfence.script.runtime.meter import Meter
 
 _BYTES_PER_BLOCK = 160  # more than most take, and half of the most that goes undeclared
+_BLOCKS_IN_A_LARGE_HEAP = 4_000_000
 _PEAK_UNIT = 1 if sys.platform == "darwin" else 1024
 _BYTES_PER_ENTRY = 200  # of a journal
 _BYTES_PER_METER = 2048  # with the block, the journal and the frames that go with it
@@ -42,7 +42,7 @@ class Census:
         self._live = 0
         self._declared = 0
         self._older: Marks | None = None
-        self._faults, self._next_count = -1, 0.0
+        self._faults, self._skips = -1, 0
         self._look()
         self._first_blocks = self._blocks_at_walk = self._blocks
         self._peak_at_walk = self._peak
@@ -74,11 +74,11 @@ class Census:
     def _look(self) -> None:
         usage = resource.getrusage(resource.RUSAGE_SELF)
         self._peak = usage.ru_maxrss * _PEAK_UNIT
-        # Counting is slow if the host's heap is large. It can wait until a new page is used.
-        start = monotonic()
-        if usage.ru_minflt != self._faults or start >= self._next_count:
-            self._blocks = sys.getallocatedblocks()
-            self._faults, self._next_count = usage.ru_minflt, start + 10 * (monotonic() - start)
+        self._skips -= 1
+        # Counting is slow in a large heap, and there it can wait while no new page is used.
+        if self._skips < 0 or usage.ru_minflt != self._faults:
+            self._blocks, self._faults = sys.getallocatedblocks(), usage.ru_minflt
+            self._skips = 16 * (self._blocks // _BLOCKS_IN_A_LARGE_HEAP)
 
     def _measure(self, running: Meter, enough: int) -> int:
         meter = self._meter

@@ -16,7 +16,7 @@ Where = dict[str, Any]  # the position fields of a node
 Holes = dict[str, Any]  # a node, a list of nodes to splice in, or a str for a variable's slot
 _Maker = Callable[[Holes, Where], Any]
 
-LOAD, STORE = ast.Load(), ast.Store()
+LOAD = ast.Load()
 
 
 def statements(pattern: LiteralString, holes: Holes, where: Where) -> list[ast.stmt]:
