@@ -74,6 +74,8 @@ class Emitter:
         self.temporaries = 0
         self._loops = False
         self._infers = True
+        self._own_key: str | None = None
+        self._after_recursion: Block = []  # these finish a tail call, which a leaf never returns
         self._given = {*function.parameters, function.itself}
         self.is_leaf = True  # it never hands a call back to its caller
         self._variadic = function.signature is not None and function.signature.rest is not None
@@ -83,6 +85,7 @@ class Emitter:
         """The factory. That of a global function takes the function itself, which exists first."""
         function, itself = self.function, self.function.itself
         own = itself.slot if itself is not None and itself.writes <= 1 else "itself"
+        self._own_key = self.assembly.unit.own_key() if is_global else None
         body = self.metering.step()
         if self._variadic and _UNCHECKED_RECURSION:
             body.append(py.effect(py.call(self.constant(_check_stack), [])))
@@ -96,6 +99,8 @@ class Emitter:
         captured = [own] if is_global else [variable.slot for variable in function.free]
         body.append(py.effect(py.tuple_of(map(py.name, captured))))  # never run: it makes cells
         if self.is_leaf:
+            for statement in self._after_recursion:
+                py.disable(statement)
             body.insert(0, py.effect(py.literal(LEAF)))
         fixed = [variable.slot for variable in function.parameters]
         rest = fixed.pop() if self._variadic else None
@@ -322,12 +327,14 @@ class Emitter:
         if node.inward:
             self.into(head, py.name_of(callee) or "", out)
         site = Site(node.position, callee=py.name_of(callee), is_tail=is_tail and not node.inward)
-        made = py.call(callee, args, self.site(site))
+        own_key = self._own_key if recurs and not is_tail else None
+        made = py.call(py.name(own_key) if own_key else callee, args, self.site(site))
         if not is_tail:
             held = self.temporary() if target in (DISCARD, RETURN) else target
             finished = py.call(self.constant(finish), [py.name(held)])
             out.append(py.assign(held, made))
             out.append(py.branch(self._is(py.name(held), list), [py.assign(held, finished)]))
+            self._after_recursion += out[-1:] if own_key else ()
             self.metering.has_called = True
             if target is RETURN:
                 self.deliver(py.name(held), RETURN, out)

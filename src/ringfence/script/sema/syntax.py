@@ -135,6 +135,11 @@ def branch(test: Expr, yes: list[Statement], no: list[Statement] | None = None) 
     return ast.If(test, yes or [ast.Pass(**_AT)], [] if no is None else no, **_AT)
 
 
+def disable(statement: Any) -> None:
+    """Make an `if` that is already in its place compile to nothing."""
+    statement.test = literal(False)
+
+
 def forever(body: list[Statement]) -> Statement:
     return ast.While(literal(True), body, [], **_AT)
 

@@ -10,6 +10,7 @@ from types import CellType, CodeType
 
 from ringfence.policy.errors import LimitExceeded
 from ringfence.script.runtime.errors import ScriptExit
+from ringfence.script.runtime.state import BoundNative
 from ringfence.script.sema import operations
 from ringfence.script.sema.analyser import Analyser, NeedsScopes
 from ringfence.script.sema.assembly import Assembly, qualified_name
@@ -72,7 +73,8 @@ class Unit:
         self.sites = [Site(None), Site(position)]
         # All that the code keeps alive, for the memory census.
         self.data: list[Any] = [_Footprint(self.sites)]
-        self.globals = {"__builtins__": module.table, "unit": self, "guest_data": self.data}
+        self.globals: dict[str, Any] = {"__builtins__": module.table, "unit": self}
+        self.globals["guest_data"] = self.data
         self.depends: set[str] = set()  # names whose rebinding could change the code
         self.reads: set[str] = set()  # the global names that it uses
         self.dynamic = self.expanded = False
@@ -80,6 +82,7 @@ class Unit:
         self.origin: tuple[Macro, tuple[Any, ...]] | None = None  # the call that this came from
         self.entry: Any = None
         self._signature: Signature | None = None
+        self._own_key: str | None = None
         self._closures: dict[int, Function] = {}
 
     def site(self, site: Site) -> int:
@@ -108,7 +111,16 @@ class Unit:
                 _forget_after_block(self.module, self, self._reset, always=True)
         return self.entry
 
+    def own_key(self) -> str:
+        """The global through which this compilation of the function calls itself."""
+        self._own_key = f"own{len(self.sites)}"
+        self.globals[self._own_key] = self.entry
+        return self._own_key
+
     def _reset(self) -> None:
+        if self._own_key is not None:
+            # A call that is still running may take the function for a leaf, as it was.
+            self.globals[self._own_key] = BoundNative(call, self.entry)
         if self._signature is not None:
             self.entry.__code__, self.entry.__doc__ = _STUB, None
 
