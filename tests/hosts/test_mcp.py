@@ -210,4 +210,4 @@ async def test_with_no_back_end_one_answer_holds_for_the_session(workspace, outs
 def test_a_missing_sdk_names_the_extra():
     code = "import sys; sys.modules['mcp'] = None; import ringfence.__main__"
     done = subprocess.run([sys.executable, "-c", code, "mcp"], capture_output=True, text=True)
-    assert done.returncode == 125 and "pip install 'ringfence[mcp]'" in done.stderr
+    assert done.returncode == 125 and 'pip install ".[mcp]"' in done.stderr

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from ringfence.cli import flags
-from ringfence.policy.errors import UsageError
+from ringfence.hosts._adapting import extra
 
 
 def parser() -> argparse.ArgumentParser:
@@ -20,13 +20,8 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str]) -> int:
     arguments = parser().parse_args(argv)
-    try:
+    with extra("mcp"):
         from ringfence.hosts.mcp.server import ToolServer
-    except ModuleNotFoundError as error:
-        raise UsageError(
-            f"this needs version 2.4 or later of the MCP SDK ({error}). "
-            "Install it with: pip install 'ringfence[mcp]', or: pipx inject ringfence mcp"
-        ) from None
     import asyncio
 
     from ringfence.cli.serve import served_session
