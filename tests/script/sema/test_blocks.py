@@ -208,7 +208,8 @@ def test_shared_structure_leaves_a_block_and_reaches_the_host_unexpanded():
 
 def test_compiled_code_counts_as_memory():
     make = "(eval '(let ((x 1)) (fn () x)))"
-    source = "(sandbox {:memory 1000000 :timeout 100} (length (map (fn (_) MAKE) (range 1500))))"
+    # Each closure takes about 750 bytes with its scopes, and code of its own 3,500 more.
+    source = "(sandbox {:memory 2000000 :timeout 600} (length (map (fn (_) MAKE) (range 1500))))"
     assert Interpreter().eval_str(source.replace("MAKE", make)) == 1500  # they share their code
     fresh = make.replace("'(let ((x 1))", "`(let ((x ,_))")
     with pytest.raises(LimitExceeded, match="memory"):

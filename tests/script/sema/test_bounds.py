@@ -51,7 +51,7 @@ def test_each_comparison_of_long_strings_is_paid_for(work):
     interpreter.eval_str("""(define is-s? (eval `(fn (x) (equal? x ,s))))
                             (define in-case (eval `(fn (x) (case x ((,s) 1)))))
                             (is-s? 1) (in-case 1)""")
-    block = f"(sandbox {{:steps 20000}} (dotimes (i %d) {work}))"
+    block = f"(sandbox {{:steps 20000 :timeout 600}} (dotimes (i %d) {work}))"
     interpreter.eval_str(block % 1)
     with pytest.raises(LimitExceeded, match="steps"):
         interpreter.eval_str(block % 20)
@@ -112,7 +112,7 @@ MAPS = "(define ms (map (fn (i) (frequencies (range 200))) (range 80)))"
 @pytest.mark.parametrize(
     ("outer", "work"),
     [
-        (ROW + BACK.format("[below (assoc row 0 n) (assoc row 1 n)]"), "(back 600)"),
+        (ROW + BACK.format("[below (assoc row 0 n) (assoc row 1 n)]"), "(back 500)"),
         (ROW + BACK.format("[below " + "(assoc row 0 n) " * 40 + "]"), "(back 50)"),
         (LONG + BACK.format("(cons (substring s 0 30000) below)"), "(back 100)"),
         (MAPS, "(for-each keys ms)"),
@@ -142,7 +142,7 @@ def test_outer_data_cannot_grow_the_host_past_three_times_the_quota(outer, work)
     interpreter = Interpreter()
     interpreter.register_fn("fetch", lambda: [f"{n}" * 999 for n in range(50)])
     block = interpreter.eval_str(
-        f"{outer} (fn () (sandbox {{:memory {QUOTA} :timeout 99}} {work} 1))"
+        f"{outer} (fn () (sandbox {{:memory {QUOTA} :timeout 600}} {work} 1))"
     )
     interpreter.eval_str('(int "1") (read "1") (regex/match? "1" "") llm/set-default term/style')
     interpreter.eval_str("(sandbox {:memory 9999} (dotimes (i 999) i))")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from sys import getrefcount
 
 from ringfence.script.runtime.state import expect, remember, running, spend
-from ringfence.script.sema.costs import BRIEF, OBJECT, paced, touched
+from ringfence.script.sema.costs import BRIEF, OBJECT, SLOT, paced, touched
 from ringfence.script.sema.overlay import ABSENT, Former, changed
 from ringfence.script.sema.values import Chain, Char, Keyword, Record, Symbol, Vector
 
@@ -169,18 +169,20 @@ class Map:
         count, rt = len(self.data), running()
         spend(0, _BYTES_TO_SORT_AN_ENTRY * count)
         pairs, kinds = [], set()
-        for key, value in paced(rt, self.data.items()):
+        for key, value in _paid_items(self, SLOT):
             pairs.append((key.value if type(key) is Key else key, value))
             kinds.add(Key if type(key) is str and len(key) > BRIEF else type(key))
         is_plain = kinds in ({str}, {int})
         ranks = []
-        for key, _ in paced(rt, pairs):
+        for key, _ in pairs if count <= _SMALL else paced(rt, pairs):
             ranks.append(key if is_plain else sort_key(key))
         if count > _SMALL:  # sorting cannot be interrupted
             expect(count * count.bit_length() * (1 if is_plain else 4) * _SECONDS_PER_COMPARISON)
         entries = tuple(map(pairs.__getitem__, sorted(range(count), key=ranks.__getitem__)))
-        remember(self, "_entries")
-        self._entries = entries
+        # What a block keeps on an outer map must end with it. A small one is sooner sorted again.
+        if count > _SMALL or rt is None or rt.journal is None:
+            remember(self, "_entries")
+            self._entries = entries
         return entries
 
 
@@ -191,6 +193,13 @@ def sorted_map(data: dict[Any, Any]) -> Map:
     made._entries = None
     made._grown_in = ABSENT
     return made
+
+
+def _paid_items(mapping: Map, size: int) -> Iterable[tuple[Any, Any]]:
+    if len(mapping.data) > _SMALL:
+        return paced(running(), mapping.data.items(), size)
+    spend(len(mapping.data))
+    return mapping.data.items()  # type: ignore[no-any-return]
 
 
 class HashMap(Map):
@@ -230,7 +239,7 @@ def equal(one: Any, other: Any) -> bool:
     if kind is Map or kind is HashMap:
         if len(one) != len(other):
             return False
-        for key, mine in paced(running(), one.data.items(), OBJECT):
+        for key, mine in _paid_items(one, OBJECT):
             if not equal(mine, other.data.get(key if type(key) is Key else key_of(key), ABSENT)):
                 return False
         return True
@@ -250,7 +259,7 @@ def _hash(value: Any) -> int:
         return hash((value.tag, _hash(value.fields)))
     if kind is Map or kind is HashMap:
         code = 0
-        for key, item in paced(running(), value.data.items(), 0):
+        for key, item in _paid_items(value, 0):
             code ^= hash((key, _hash(item)))
         return code
     if kind is str or kind is bytes:

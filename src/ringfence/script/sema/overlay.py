@@ -11,13 +11,14 @@ if TYPE_CHECKING:
 
 ABSENT: Any = object()
 _UNCHANGED = object()
+_FEW = 4
 
 
 class Overlay:
     """It reads as a dict does, and never changes. Nor may `base`, while an overlay holds it.
 
-    `changes` gives `ABSENT` for a key of `base` that is gone. It starts as a dict of one entry at
-    most, and goes on as an `immutables.Map`, whose versions share their nodes.
+    `changes` gives `ABSENT` for a key of `base` that is gone. It starts as a small dict, and goes
+    on as an `immutables.Map`, whose versions share their nodes.
     """
 
     __slots__ = ("base", "changes", "size")
@@ -57,6 +58,11 @@ class Former(Overlay):
     def changes(self) -> dict[Any, Any]:
         return {self.key: self.old}
 
+    def get(self, key: Any, default: Any = None) -> Any:
+        if key != self.key:
+            return self.base.get(key, default)
+        return default if self.old is ABSENT else self.old
+
 
 def changed(data: dict[Any, Any] | Overlay, key: Any, value: Any) -> Overlay:
     """`data` with `value` at `key`, or with no `key` if `value` is `ABSENT`."""
@@ -66,13 +72,15 @@ def changed(data: dict[Any, Any] | Overlay, key: Any, value: Any) -> Overlay:
         made.size = len(data) + (key not in data) - (value is ABSENT)
         return made
     base, changes = data.base, data.changes
-    if type(changes) is dict:
+    old = changes.get(key, _UNCHANGED)
+    is_new = key not in base if old is _UNCHANGED else old is ABSENT
+    if type(changes) is dict and len(changes) >= _FEW:
         import immutables
 
         changes = immutables.Map(changes)
-    old = changes.get(key, _UNCHANGED)
-    is_new = key not in base if old is _UNCHANGED else old is ABSENT
-    if value is not ABSENT or key in base:
+    if type(changes) is dict:
+        changes = {**changes, key: value}
+    elif value is not ABSENT or key in base:
         changes = changes.set(key, value)
     elif not is_new:
         changes = changes.delete(key)

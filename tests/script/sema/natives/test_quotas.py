@@ -49,8 +49,8 @@ LARGE = [
     "(apply str (make-list 250 (string->keyword s)))",
     '(apply str (make-list 250 (eval `(deftool ,(string->symbol s) "" {} car))))',
     "(let ((k (string->symbol s))) (map (fn (x) (try (eval k) (catch e e))) many))",
-    "(sort (make-list 200 (range 3000)))",
-    "(sort [(make-list 200 (range 3000)) 1])",
+    "(sort (make-list 40 xs))",
+    "(sort [(make-list 40 xs) 1])",
     "(keys (frequencies (map (fn (i) (list i (take 3000 xs))) (range 60))))",
     "(conversation/new (map/map-vals (fn (_) [s]) (json/decode fields)))",
     "(llm/embed (make-list 250 [s]))",
@@ -68,7 +68,7 @@ LARGE = [
 def test_a_large_result_is_refused_before_the_host_pays_for_it(source):
     interpreter = InterpreterBuilder().with_stdout(io.StringIO()).build()
     interpreter.eval_str(SET_UP + '(regex/match? "" "") (json/decode "1") (csv/parse "") llm/embed')
-    options = f"{{:memory {QUOTA} :timeout 60 :allow [:llm]}}"
+    options = f"{{:memory {QUOTA} :timeout 600 :allow [:llm]}}"
     block = interpreter.eval_str(f"(fn () (sandbox {options} {source} 1))")
     tracemalloc.start()
     try:

@@ -56,7 +56,7 @@ def keyword_name(value: Any) -> str:
 def name_or_text(value: Any) -> str:
     if type(value) is not Keyword and type(value) is not str:
         raise type_error("keyword or string", value)
-    return quoted(value if type(value) is str else value.name)
+    return quoted(value if isinstance(value, str) else value.name)
 
 
 def octets(value: Any) -> bytes:

@@ -146,7 +146,7 @@ def _of_one_string(names: str, change: Callable[[str], str], cost: int, doc: str
             raise type_error("string", s)
         if rt.meter is not None:
             if len(s) > BRIEF:
-                afford_scan(rt, 2 * len(s))  # changing a character is slower than copying it
+                afford_scan(rt, 3 * len(s))  # changing a character is slower than copying it
             afford_copy(rt, s, cost if s.isascii() or change is _title_case else 3 * cost)
         return change(s)
 
@@ -299,7 +299,7 @@ def normalize(rt: Runtime, s: Any, form: Any) -> str:
 
     whole, name = text(s), name_or_text(form)
     for known in _FORMS:
-        if name.upper() == known:
+        if name[:5].upper() == known:
             if rt.meter is not None and not whole.isascii():
                 afford_copy(rt, whole, _MOST_EXPANSION if "K" in known else 4)
                 rt.meter.expect(_longest_run_of_marks(rt, whole) * len(whole) * 2e-8)
