@@ -144,9 +144,6 @@ class Meter:
         if self.fuel < 0:
             self.poll()
 
-    def handles(self, size: int) -> None:
-        """Nothing."""
-
     def stride(self) -> int:
         """How many steps a loop in a native may take between payments."""
         return int(min(self._longest_batch, max(self._steps_to_weighing, _SHORTEST_BATCH)))

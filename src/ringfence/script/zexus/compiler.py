@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import sys
 from collections.abc import Container
+from contextlib import nullcontext
 from functools import partial
 from time import monotonic
 from types import CodeType
@@ -22,6 +23,8 @@ PROGRAM, BLOCK = "<program>", "sandbox block"
 # CPython 3.13.0 forgets its recursion limit in a hot call of a function with `*args`, as ours are.
 # A call of a plain function still checks it.
 _UNCHECKED_RECURSION = sys.version_info[:2] == (3, 13)
+# CPython 3.14 warns of a jump out of a `finally`, which Zexus allows.
+_WARNS_OF_JUMPS = sys.version_info >= (3, 14)
 
 
 class Compiled(NamedTuple):
@@ -41,9 +44,16 @@ def compile_text(source: str, file: str | None, bound: Container[str], check: s.
     start = monotonic()
     module = ast.Module(_Compiler(resolution, check, file).program(body), [])
     check(monotonic() - start)
-    code = compile(module, file or "<input>", "exec", dont_inherit=True)
+    with _without_warnings() if _WARNS_OF_JUMPS and "finally" in source else nullcontext():
+        code = compile(module, file or "<input>", "exec", dont_inherit=True)
     (function,) = (each for each in code.co_consts if isinstance(each, CodeType))
     return Compiled(function, list(resolution.module.variables), resolution.exports)
+
+
+def _without_warnings() -> Any:
+    import warnings
+
+    return warnings.catch_warnings(action="ignore", category=SyntaxWarning)
 
 
 class _Compiler(Control):
