@@ -514,7 +514,8 @@ def diagnosis():
         for sighting in sightings(b"", data, True):
             _Line(sighting)
         looks_secret(line, output)
-        assert b"?" not in stand_in(output)
+        for kept in stand_in(output).splitlines():
+            assert not set(kept.partition(b"=")[2]) & set(b"@?")
         assert visible(line).isprintable() and shell_word(line).isprintable()
 
     return call, ()
