@@ -45,7 +45,8 @@ COMMANDS = {
     ],
     "read a hidden path or a secret-looking variable": [
         ("hidden paths", "files/rulebook.py", " + self._hidden()", "", FILESYSTEM, "credentials and netrc"),
-        ("second mounts", "files/rulebook.py", "(real, *copies)", "(real,)", "files/test_mounttable.py", "second_mount"),
+        ("second mounts", "files/rulebook.py", "(source, *self._copies(source))", "(source,)", "files/test_mounttable.py", "second_mount"),
+        ("Landlock's other names for a folder", "jail/landlocked/grants.py", " or (is_folder and self._above_by_identity.get(_identity(path)))", "", "files/test_mounttable.py", "other_name"),
         ("stand-ins without secrets", "files/wellknown.py", ' and not {"@", "?"} & set(address)', "", SECURITY, "stand_in"),
         ("the environment filter", "policy/environment.py", "not looks_secret(name, value)", "True", FILESYSTEM, "environment"),
         ("passwords in URLs", "policy/environment.py", '"://" in value and _has_password(value)', "False", "policy/test_sandbox.py", "secret_looking"),

@@ -25,20 +25,36 @@ def current() -> list[Mount]:
         return []
 
 
-def other_places(mounts: list[Mount], path: str) -> Iterator[str]:
-    """Where other mounts of its filesystem would show `path`, unless something covers them."""
-    for device, root, point in mounts:
-        if inner := _moved(os.fsencode(path), point, root):
-            places = (_moved(inner, *other[1:]) for other in mounts if other[0] == device)
-            yield from (each for each in map(os.fsdecode, filter(None, places)) if each != path)
+class Places:
+    """The mounts, indexed so that a look-up is no slower among thousands."""
+
+    def __init__(self, mounts: list[Mount]) -> None:
+        self._shown_at: dict[bytes, list[tuple[bytes, bytes]]] = {}
+        self._points: dict[tuple[bytes, bytes], list[bytes]] = {}
+        for device, root, point in mounts:
+            root, point = root.rstrip(b"/"), point.rstrip(b"/")
+            self._shown_at.setdefault(point, []).append((device, root))
+            self._points.setdefault((device, root), []).append(point)
+
+    def others(self, path: str) -> list[str]:
+        """Where other mounts of its filesystem would show `path`, unless something covers them."""
+        found = (
+            os.fsdecode(other + rest) or "/"
+            for point, below in _splits(os.fsencode(path))
+            for device, root in self._shown_at.get(point, ())
+            for folder, rest in _splits(root + below)
+            for other in self._points.get((device, folder), ())
+        )
+        return [each for each in dict.fromkeys(found) if each != path]
 
 
-def _moved(path: bytes, old: bytes, new: bytes) -> bytes | None:
-    """`path`, were the folder `old` at `new`. None if it does not lie there."""
-    old, path = old.rstrip(b"/") + b"/", path.rstrip(b"/") + b"/"
-    if not path.startswith(old):
-        return None
-    return (new.rstrip(b"/") + b"/" + path[len(old) :]).rstrip(b"/") or b"/"
+def _splits(path: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Each way to cut `path` into a folder and what follows it. The folder `/` is empty."""
+    path, cut = path.rstrip(b"/"), 0
+    while (cut := path.find(b"/", cut)) >= 0:
+        yield path[:cut], path[cut:]
+        cut += 1
+    yield path, b""
 
 
 def _unescape(field: bytes) -> bytes:

@@ -38,7 +38,8 @@ class Probe:
     def __init__(self) -> None:
         self._kinds: dict[str, str] = {}
         self._folders: dict[str, Resolved] = {}
-        self._mounts: list[mounttable.Mount] | None = None
+        self._mounts: mounttable.Places | None = None
+        self._places: dict[str, list[str]] = {}
         self._absent: dict[str, list[str]] = {}  # by folder, for each one that we looked into
         self._settled: dict[str, int] = {}
         self._signatures: dict[str, tuple[int, ...]] = {}
@@ -88,18 +89,21 @@ class Probe:
             self._signatures[path] = signature[:3] if self._kinds[path] == FILE else signature
 
     def other_places(self, path: str) -> list[str]:
-        """Where else the host has mounted what is at the real path `path`."""
+        """Where else the host's mounts show what is at the real path `path`, or is put there."""
+        if self.kind(path) in (ABSENT, UNSEEN) and path != "/":
+            folder, name = os.path.split(path)
+            return [os.path.join(each, name) for each in self.other_places(folder)]
         if self.kind(path) not in (FOLDER, FILE, SOCKET):
             return []
-        if self._mounts is None:
-            self._mounts = mounttable.current()
-        identity = self._signatures[path][:3]
-        places = dict.fromkeys(mounttable.other_places(self._mounts, path))
-        return [
-            each
-            for each in places
-            if self.kind(each) == self.kind(path) and self._signatures[each][:3] == identity
-        ]
+        if path not in self._places:
+            self._mounts = self._mounts or mounttable.Places(mounttable.current())
+            identity = self._signatures[path][:3]
+            self._places[path] = [
+                each
+                for each in self._mounts.others(path)
+                if self.kind(each) == self.kind(path) and self._signatures[each][:3] == identity
+            ]
+        return self._places[path]
 
     def wall(self, path: str) -> str:
         """The folder behind which the UNSEEN `path` lies."""

@@ -72,19 +72,36 @@ class Rulebook:
         self.guard_links.update(found.links)
         if origin != USER and is_within(real, "/dev"):  # people link such files to /dev/null
             return []
-        if origin == PROTECTED and "*" in os.path.basename(real) and path not in self._patterns:
-            origin = (
-                HIDDEN  # only a protected rule can be a pattern, and this name is from the disk
-            )
-        # WSL, for one, shows the whole disk a second time. Commands get their own /dev.
-        copies = [each for each in self._probe.other_places(real) if not is_within(each, "/dev")]
-        rules = [Rule(each, operation, False, origin, reason) for each in (real, *copies)]
+        denied = [real]
         if self._probe.kind(real) == UNSEEN:
             # Whoever owns the folder in the way can open it with chmod, so the rule covers it.
             wall = self._probe.wall(real)
             if os.lstat(wall).st_uid == os.geteuid() and not os.access(wall, os.X_OK):
-                rules.append(Rule(wall, operation, False, origin, reason))
+                denied.append(wall)
+        rules = []
+        for source in denied:
+            for place in (source, *self._copies(source)):
+                # Only a protected rule can be a pattern, and such a name is from the disk.
+                is_literal = "*" in os.path.basename(place) and path not in self._patterns
+                kind = HIDDEN if origin == PROTECTED and is_literal else origin
+                if place == source:
+                    rules.append(Rule(place, operation, False, kind, reason))
+                else:
+                    why = f"{reason} (another mount shows {visible(source)} at {visible(place)})"
+                    rules.append(Rule(place, operation, False, kind, why, source))
         return rules
+
+    def _copies(self, path: str) -> list[str]:
+        """Where else a rule on `path` must hold. WSL, for one, shows the whole disk a second time.
+
+        A rule on that second view is not one on the whole disk. Commands get their own /dev and
+        /proc, where a container may have put a folder that it also put elsewhere.
+        """
+        return [
+            each
+            for each in self._probe.other_places(path)
+            if not (is_within(path, each) or is_within(each, "/dev") or is_within(each, "/proc"))
+        ]
 
     def reveal(self, path: str, origin: str) -> Rule:
         found = self._probe.resolve(path)

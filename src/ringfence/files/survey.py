@@ -68,20 +68,26 @@ class Survey:
         found = {}
         for path in (f"{home}/{name}" for home in homes() for name in wellknown.WITH_STAND_IN):
             real = self.probe.real(path)
-            rule = self.command_rules.forbidding(READ, real)
-            if rule and rule.origin == HIDDEN and rule.path == real and self.kinds[real] == FILE:
-                found[real] = wellknown.stand_in(self.probe.text(real))
+            for each in (real, *self.probe.other_places(real)):
+                rule = self.command_rules.forbidding(READ, each)
+                if rule and (rule.origin, rule.path) == (HIDDEN, each) and self.kinds[each] == FILE:
+                    found[each] = wellknown.stand_in(self.probe.text(real))
         return found
 
     def _missing(self, book: Rulebook) -> dict[str, bool]:
         """What to create, since a mount needs something to sit on, and whether each is a folder."""
         can_write = self.command_rules.can_write
         guarded = dict.fromkeys([*book.hooks, self.probe.real(state_folder())], True)
+
+        def could_be_made(path: str) -> bool:
+            others = [] if path in book.wanted else self.probe.other_places(path)
+            return any(can_write(self.nearest_present(each)) for each in (path, *others))
+
         return {
             path: is_folder
             for path, is_folder in {**guarded, **book.wanted}.items()
             if self.probe.kind(path) == ABSENT
-            and can_write(path) == (path in book.wanted) != can_write(self.nearest_present(path))
+            and can_write(path) == (path in book.wanted) != could_be_made(path)
         }
 
     def nearest_present(self, path: str) -> str:

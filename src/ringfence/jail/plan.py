@@ -152,7 +152,7 @@ def _access(survey: Survey, path: str) -> str:
 def _watches(survey: Survey) -> tuple[Watch, ...]:
     rules = survey.command_rules
     absent = {
-        rule.path
+        rule.path: rule.source
         for rule in rules
         if not rule.allow
         and rule.origin != HIDDEN  # there is no secret to hide in a file that the command wrote
@@ -160,12 +160,13 @@ def _watches(survey: Survey) -> tuple[Watch, ...]:
         and not rules.can_write(rule.path)
         and not _is_virtual(rule.path)
     }
-    watches = []
-    for path in sorted(absent):
+    watches: dict[str, Watch] = {}  # one for each path, however many mounts show it
+    for path in sorted(absent, key=lambda path: (absent[path], path)):
         anchor = next(each for each in ancestors(path) if survey.kinds[each] == FOLDER)
-        if rules.can_write(anchor) and absent.isdisjoint(ancestors(path)):
-            watches.append((anchor, path[len(anchor) :].lstrip("/"), _may_stay(survey, path)))
-    return tuple(watches)
+        if rules.can_write(anchor) and absent.keys().isdisjoint(ancestors(path)):
+            watch = (anchor, path[len(anchor) :].lstrip("/"), _may_stay(survey, path))
+            watches.setdefault(absent[path] or path, watch)
+    return tuple(watches.values())
 
 
 def _may_stay(survey: Survey, watched: str) -> tuple[str, ...]:

@@ -25,7 +25,8 @@ MODE, PROTECTED, HIDDEN, USER = "mode", "protected", "hidden", "user"
 class Rule(Value):
     """Allows or denies `operation` on `path` and all below it. `reason` is shown in denials.
 
-    The last component of a protected path may hold one `*`.
+    The last component of a protected path may hold one `*`. A rule with a `source` follows from
+    one on that path, which another mount shows at this one.
     """
 
     path: str
@@ -33,6 +34,7 @@ class Rule(Value):
     allow: bool
     origin: str
     reason: str = ""
+    source: str = ""
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -133,7 +135,8 @@ class PathRules:
         if rule is None:
             return None
         sensitive = rule.origin != MODE
-        remedy = f"Take {rule.path} out of --deny-{rule.operation} or deny{rule.operation.title()}"
+        listed = rule.source or rule.path
+        remedy = f"Take {listed} out of --deny-{rule.operation} or deny{rule.operation.title()}"
         denial = Denial("filesystem", operation, path, rule.reason, remedy, _sensitive=sensitive)
         granted = grant or path
         if rule.origin == USER and is_within(rule.path, granted.rstrip("/") or "/"):

@@ -73,7 +73,8 @@ class LandlockBackend(TransientBackend):
             cell.temporary = _temporary_folder(job, grants)
             cell.notices = (
                 f"with the landlock back end nothing can be created directly in "
-                f"{visible(', '.join(grants.split))}, since a guarded path lies below"
+                f"{visible(', '.join(grants.split))}, since a guarded path lies below "
+                f"({visible(grants.cause)})"
                 + (f". TMPDIR is {visible(cell.temporary)}" if cell.temporary else ""),
             )
         if cell.temporary:

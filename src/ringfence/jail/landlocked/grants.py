@@ -3,6 +3,8 @@
 Landlock can only add rights, each for a folder and all below it. So a folder with something
 guarded in it is *split*: its other entries are granted one by one, and it takes no new ones. That
 would ruin a workspace, so there the protected paths are *kept* by `jail.restorer` instead.
+
+A right belongs to the folder, not to its name. So a folder is split wherever a mount shows it.
 """
 
 from __future__ import annotations
@@ -28,11 +30,15 @@ _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
 
 
 class Grants(Value):
-    """`rights` for each path, the paths to be `kept`, and the writable folders that are `split`."""
+    """`rights` for each path, the paths to be `kept`, and the writable folders that are `split`.
+
+    `cause` is a guarded path for which they are.
+    """
 
     rights: dict[str, int]
     kept: tuple[str, ...]
     split: tuple[str, ...]
+    cause: str
     writes_files: bool
 
 
@@ -52,12 +58,8 @@ def make_grants(job: Job, abi: int) -> Grants:
         access.pop("/sys", None)
     else:
         access["/dev"] = COVERED  # root could read a disk through it
-
-    def inherited(path: str) -> str:
-        return next(access[each] for each in (path, *ancestors(path)) if each in access)
-
-    unreadable = [path for path, given in access.items() if given == COVERED]
-    unwritable = [path for path, given in access.items() if given != WRITABLE]
+    unreadable = _Holes([path for path, given in access.items() if given == COVERED])
+    unwritable = _Holes([path for path, given in access.items() if given != WRITABLE])
     rights: dict[str, int] = {}
     for path, given in access.items():
         if given != COVERED:
@@ -65,10 +67,10 @@ def make_grants(job: Job, abi: int) -> Grants:
             # hidden, though, or every name on the host would show.
             if path != "/" or job.survey.command_rules.can_read("/"):
                 rights[path] = rights.get(path, 0) | landlock.READ_FOLDER
-            for each in _around(path, unreadable):
+            for each in unreadable.around(path):
                 rights[each] = rights.get(each, 0) | _READ
         if given == WRITABLE:
-            for each in _around(path, unwritable):
+            for each in unwritable.around(path):
                 rights[each] = rights.get(each, 0) | landlock.write_rights(abi)
     writes_files = WRITABLE in access.values()
     devices = [*(f"/dev/{name}" for name in _DEVICES), *plan.devices]
@@ -76,9 +78,21 @@ def make_grants(job: Job, abi: int) -> Grants:
         rights[path] = _READ | landlock.WRITE_FILE
     if writes_files:  # it is the host's, as /tmp is
         rights[os.path.realpath("/dev/shm")] = handled_rights(abi)
-    split = {each for path in unwritable for each in ancestors(path) if inherited(each) == WRITABLE}
-    kept += [path for path in plan.pins if kinds[path] == LINK]
-    return Grants(rights, tuple(kept), tuple(sorted(split)), writes_files)
+    kept = _once_each(job, kept) + [path for path in plan.pins if kinds[path] == LINK]
+    split = tuple(sorted(unwritable.split))
+    cause = unwritable.split[split[0]] if split else ""
+    return Grants(rights, tuple(kept), split, cause, writes_files)
+
+
+def _once_each(job: Job, kept: list[str]) -> list[str]:
+    """Two keepers of a folder that two mounts show would each undo what the other does."""
+    by_source: dict[str, str] = {}
+    for path in kept:
+        rule = job.survey.command_rules.forbidding(WRITE, path)
+        source = rule.source if rule and rule.path == path else ""
+        if not source or source not in by_source:
+            by_source[source or path] = path
+    return [*by_source.values()]
 
 
 def _is_kept(job: Job, mount: Mount) -> bool:
@@ -91,21 +105,40 @@ def _is_kept(job: Job, mount: Mount) -> bool:
         raise cannot("landlock", what, "Drop that rule")
     # We write to our own folders while commands run, so those cannot be put back.
     ours = (state_folder(), os.path.dirname(user_settings_file()), user_settings_file())
-    is_ours = any(is_within(os.path.realpath(each), mount.path) for each in ours)
+    is_ours = any(is_within(os.path.realpath(each), rule.source or mount.path) for each in ours)
     return rule.origin == PROTECTED and mount.access != COVERED and not is_ours
 
 
-def _around(path: str, holes: list[str]) -> Iterator[str]:
-    """The fewest paths that cover what is now in `path`, without the `holes` below it."""
-    below = [hole for hole in holes if hole != path and is_within(hole, path)]
-    if not below:
-        yield path
-        return
+class _Holes:
+    """Paths that no grant may cover. `split` maps each folder that was split to a hole below it."""
+
+    def __init__(self, paths: list[str]) -> None:
+        self.split: dict[str, str] = {}
+        self._paths = set(paths)
+        above = {folder: path for path in paths for folder in ancestors(path)}
+        self._above = above
+        self._above_by_identity = {_identity(folder): path for folder, path in above.items()}
+
+    def around(self, path: str, is_folder: bool = True) -> Iterator[str]:
+        """The fewest paths that cover what is now in `path`, and no hole."""
+        hole = self._above.get(path) or (is_folder and self._above_by_identity.get(_identity(path)))
+        if not hole:
+            yield path
+            return
+        self.split[path] = hole
+        try:
+            with os.scandir(path) as entries:
+                children = [(e.path, e.is_dir()) for e in entries if not e.is_symlink()]
+        except OSError:  # we may pass through it, but not list it
+            return
+        for child, is_folder in children:
+            if child not in self._paths:
+                yield from self.around(child, is_folder)
+
+
+def _identity(path: str) -> object:
     try:
-        with os.scandir(path) as entries:
-            children = [entry.path for entry in entries if not entry.is_symlink()]
-    except OSError:  # we may pass through it, but not list it
-        return
-    for child in children:
-        if child not in below:
-            yield from _around(child, below)
+        found = os.lstat(path)
+    except OSError:
+        return path
+    return found.st_dev, found.st_ino
