@@ -111,7 +111,7 @@ def test_a_failure_is_told_once_and_logging_resumes(home, capsys):
     log = AuditLog("/w")
     log.record("one")
     log.record("two")
-    assert capsys.readouterr().err.count("missing records") == 1
+    assert capsys.readouterr().err.count(f"missing records: {log_folder()}: ") == 1
     (home / ".local").unlink()
     log.record("three")
     shutil.rmtree(log_folder())

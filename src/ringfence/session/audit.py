@@ -115,7 +115,7 @@ class AuditLog:
             return
         self._warned = True
         reason = getattr(error, "strerror", None) or error
-        message = f"the audit log in {log_folder()} is missing records: {reason}"
+        message = f"the audit log is missing records: {log_folder()}: {reason}"
         try:
             sys.stderr.write(f"ringfence: {visible(message)}\n")
         except (AttributeError, OSError, ValueError):
