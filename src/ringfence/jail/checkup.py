@@ -6,10 +6,10 @@ import os
 import sys
 
 from ringfence.files import mounttable
-from ringfence.jail import cgroup, choice, guarantees
+from ringfence.jail import PACKAGE, cgroup, choice, guarantees
 from ringfence.jail.backend import Job, NoBackend
 from ringfence.jail.plan import make_plan
-from ringfence.jail.programs import PACKAGE, is_exposed
+from ringfence.jail.programs import is_exposed
 from ringfence.policy.errors import SandboxUnavailable
 from ringfence.policy.text import shell_word, visible
 from ringfence.policy.value import Value
