@@ -109,6 +109,23 @@ def test_ringfence_inside_ringfence(outer, version, workspace, outside, monkeypa
     assert (workspace / "inside").exists() and not os.listdir(outside)
 
 
+def test_a_helper_that_dies_during_the_set_up_is_not_taken_for_a_refusal(on_host):
+    """Only `HelperGone` has the command tried again with a new helper."""
+    program = """
+        import os
+        from ringfence.jail.cell import WiredCell
+        from ringfence.jail.namespaces import init
+        from ringfence.jail.wire import Wire
+        (host, to_host), (helper, to_helper) = Wire.pair(), Wire.pair()
+        helper.close()
+        if os.fork() == 0:
+            init.main(0, [], None, to_helper, to_host)
+        os.close(to_host)
+        WiredCell(host).expect("ready")
+    """
+    assert "HelperGone: " in on_host("privileged", *python(program)).stderr
+
+
 def test_the_default_path_loads_and_probes_nothing_more(workspace):
     program = """
         import sys

@@ -148,7 +148,8 @@ def test_chmod_does_not_hide_a_path_from_the_next_command(session, workspace, fo
         ("mkdir -p p/extensions; echo x > p/extensions/a.ts; mv p .pi", ".pi/extensions"),
     ],
 )
-def test_what_appears_at_a_protected_path_is_set_aside(session, workspace, line, path):
+def test_what_appears_at_a_protected_path_is_set_aside(session, workspace, line, path, monkeypatch):
+    monkeypatch.setattr("ringfence.session.watchdog._TICK", 600)  # no sweep ahead of the chmod
     result = session.bash(line)
     assert not (workspace / path).exists()
     (denial,) = result.denials

@@ -31,6 +31,8 @@ def main(
         helper = Wire(helper_fd)
         _confine(helper, host, abi, writable, processes, network)
         supervisor.serve(host, _end_all, [kernel.open_process(1), os.open("/", os.O_PATH)], helper)
+    except (EOFError, ConnectionError):  # the helper has died; our silence tells the host so
+        pass
     except BaseException as error:
         host.reply("error", describe(error))
     finally:
