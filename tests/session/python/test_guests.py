@@ -213,6 +213,7 @@ def test_a_deadline_interrupts_python_and_keeps_the_variables(py, monkeypatch):
     with pytest.raises(LimitExceeded, match="variables were kept"):
         py.eval("import time; time.sleep(60)", timeout=0.5)
     assert py.eval("kept") == 1
+    assert py.eval("import sys; 'traceback' in sys.modules") is False  # too slow for the grace
 
 
 def test_a_deadline_holds_in_c_code(py):

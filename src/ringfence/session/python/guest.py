@@ -51,6 +51,7 @@ class _Guest:
         self._pid = os.getpid()
         self._channel = _thread.allocate_lock()
         self._running = False
+        self._interruption: KeyboardInterrupt | None = None
         self._files: dict[str, str] = {}  # the name in tracebacks of each piece of code
         self._incoming = open(_FROM_HOST, "rb", closefd=False)  # noqa: SIM115
         self._spin = Spin(watched := select.poll())
@@ -129,7 +130,8 @@ class _Guest:
 
     def _interrupt(self, *_: object) -> None:
         if self._running and not self._channel.locked():
-            raise KeyboardInterrupt
+            self._interruption = KeyboardInterrupt()
+            raise self._interruption
 
     def _receive(self) -> tuple[bytes, list[Any]]:
         size = int.from_bytes(self._incoming.read(4), "little")
@@ -141,6 +143,9 @@ class _Guest:
         return Proxy(self, *parts)
 
     def _describe(self, error: BaseException) -> tuple[str, str, int | None]:
+        if error is self._interruption:  # the host will not wait for the imports below
+            self._interruption = None
+            return "KeyboardInterrupt", "", None
         import linecache
         import traceback
 
