@@ -69,6 +69,7 @@ def _ring() -> bool:
 def _forget_thread() -> None:
     global _running
     _running = allocate_lock()
+    _watched.clear()  # other threads' scripts never end here, and would keep an alarm going
 
 
 os.register_at_fork(after_in_child=_forget_thread)

@@ -3,6 +3,8 @@
 Natives declare large allocations. Python's own count of heap blocks shows the small ones, and the
 process's peak size backs both up. All overstate, since they include garbage and other threads. So
 they only decide when to walk the data, and the walk decides whether the limit is reached.
+
+The stack counts too, past half a quota. A quick gauge decides when to measure it.
 """
 
 from __future__ import annotations
@@ -10,6 +12,7 @@ from __future__ import annotations
 import resource
 import sys
 
+from ringfence.script.runtime import stack
 from ringfence.script.runtime.heap import Marks, mark, weigh
 
 TYPE_CHECKING = False
@@ -25,10 +28,12 @@ _BYTES_PER_BLOCK = 160  # more than most take, and half of the most that goes un
 _BLOCKS_IN_A_LARGE_HEAP = 4_000_000
 _PEAK_UNIT = 1 if sys.platform == "darwin" else 1024
 _BYTES_PER_ENTRY = 200  # of a journal
-_BYTES_PER_METER = 2048  # with the block, the journal and the frames that go with it
+_BYTES_PER_METER = 2048  # with the block and the journal that go with it
 _SECONDS_TO_FREE_A_BLOCK = 1e-7  # of the heap, and for Python's collector to visit it once
-# Python's recursion limit bounds what frames of up to this many variables take.
-_FREE_SLOTS = 64
+_FREE_STACK = 1 << 16  # however small the quota: the interpreter's own frames are on it too
+# The gauge's band is narrow enough that the frames in one take a small part of the quota.
+_QUOTA_PER_FRAME_OF_A_BAND, _NARROWEST_BAND, _WIDEST_BAND = 16384, 32, 512
+_MANY_VARIABLES = 64
 
 
 class Census:
@@ -43,6 +48,10 @@ class Census:
         self._declared = 0
         self._older: Marks | None = None
         self._faults, self._skips = -1, 0
+        band = self._quota // _QUOTA_PER_FRAME_OF_A_BAND
+        self._gauge = stack.Gauge(min(max(band, _NARROWEST_BAND), _WIDEST_BAND))
+        self._free_stack = max(self._quota // 2, _FREE_STACK)
+        self._stack = self._stack_at_walk = self._gauged = 0
         self._look()
         self._first_blocks = self._blocks_at_walk = self._blocks
         self._peak_at_walk = self._peak
@@ -58,12 +67,18 @@ class Census:
         self._look()
         self._blocks_at_walk = min(self._blocks_at_walk, self._blocks)
         small = (self._blocks - self._blocks_at_walk) * _BYTES_PER_BLOCK
-        growth = max(declared - self._declared + small, self._peak - self._peak_at_walk)
+        if self._gauge.read() > max(self._gauged, self._free_stack):
+            self._measure_stack(running)
+        seen = declared - self._declared + small + max(self._stack - self._stack_at_walk, 0)
+        growth = max(seen, self._peak - self._peak_at_walk)
         # Near the limit, walking after every allocation would take quadratic time.
         allowed = max(self._quota - self._live, self._quota // 4)
         if growth + coming <= allowed:
             return allowed - growth - coming
-        self._live = self._measure(running, self._quota - coming) + coming
+        self._measure_stack(running)
+        self._stack_at_walk = self._stack
+        taken = self._stack + coming
+        self._live = taken + self._measure(running, self._quota - taken)
         self._declared = declared + coming
         self._look()
         self._blocks_at_walk, self._peak_at_walk = self._blocks, self._peak
@@ -80,15 +95,22 @@ class Census:
             self._blocks, self._faults = sys.getallocatedblocks(), usage.ru_minflt
             self._skips = 16 * (self._blocks // _BLOCKS_IN_A_LARGE_HEAP)
 
+    def _measure_stack(self, running: Meter) -> None:
+        self._gauged, size = self._gauge.read(), stack.measure(self._meter.frame)
+        size += running.chain().index(self._meter) * _BYTES_PER_METER
+        self._stack = max(size - self._free_stack, 0)
+
     def _measure(self, running: Meter, enough: int) -> int:
+        if enough < 0:
+            return 0
         meter = self._meter
         chain = running.chain()
         depth = chain.index(meter)
         journals = [each.journal for each in chain[: depth + 1] if each.journal]
         for journal in journals:
             journal.forget_garbage()
-        inner, outer, base = _locals(meter.frame)
-        base += depth * _BYTES_PER_METER
+        inner, outer = _locals(running, meter.frame)
+        base = 0
         for journal in journals:
             inner += _written(journal)
             if journal is not meter.journal:  # what it keeps to put back may be this meter's data
@@ -115,11 +137,10 @@ class Census:
         return base + weigh(running, inner, self._older, enough)
 
 
-def _locals(boundary: FrameType | None) -> tuple[list[Any], list[Any], int]:
-    """The variables inside `boundary`, those outside it, and the bytes of the inner frames."""
+def _locals(running: Meter, boundary: FrameType | None) -> tuple[list[Any], list[Any]]:
+    """The values of the variables inside `boundary`, and of those outside it."""
     inner: list[Any] = []
     outer: list[Any] = []
-    slots = 0
     values = inner
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
@@ -127,15 +148,15 @@ def _locals(boundary: FrameType | None) -> tuple[list[Any], list[Any], int]:
             values = outer
         module = frame.f_globals.get("__name__", "ringfence.script.")
         if module != __name__ and module.startswith("ringfence.script."):
-            if values is inner:
-                slots += max(frame.f_code.co_nlocals - _FREE_SLOTS, 0)
+            if frame.f_code.co_nlocals > _MANY_VARIABLES:
+                running.expect(0)
             snapshot = frame.f_locals
             if snapshot is not frame.f_globals:
                 values += snapshot.values()
                 if type(snapshot) is dict:
                     _release(snapshot)
         frame = frame.f_back
-    return inner, outer, 8 * slots
+    return inner, outer
 
 
 def _release(snapshot: dict[str, Any]) -> None:

@@ -42,6 +42,8 @@ _BYTES_PER_STEP = 1024
 # The heap is looked at before steps that each keep this many bytes unannounced could fill it.
 _UNANNOUNCED = 4096
 _SHORTEST_BATCH = 8
+# More than an inner block takes with its frames. It may end before it ever looks at the heap.
+_BYTES_PER_NESTING = 16384
 # Freeing the body's data may end this long after the deadline.
 # If it needs more, the body has less.
 _GRACE = 0.1
@@ -58,6 +60,7 @@ class Meter:
         "_batch",
         "_census",
         "_glances",
+        "_has_weighed",
         "_longest_batch",
         "_memory_left",
         "_reserved",
@@ -92,18 +95,21 @@ class Meter:
         self._steps_left: float = limits.steps or _NEVER
         self._memory_left: float = limits.memory or _NEVER
         self._census: Census | None = None
+        self._has_weighed = False
         self._longest_batch = _BATCH
         if parent is not None:
             parent._settle()
             self.deadline = min(self.deadline, parent.deadline)
             self._reserved, self._longest_batch = parent._reserved, parent._longest_batch
             self._steps_left = min(self._steps_left, parent._steps_left)
-            self._memory_left = min(self._memory_left, parent._memory_left)
+            self._memory_left = min(self._memory_left, parent._memory_left - _BYTES_PER_NESTING)
         if self.deadline != _NEVER and not alarm.watch(rt):
             self._longest_batch = 1
         # The first weighing only notes how large the heap is, so it comes early.
         self._steps_to_weighing = min(self._memory_left / (4 * _UNANNOUNCED), _BATCH)
         self._refuel()
+        if self._memory_left < 0:
+            self.fuel = self._batch = 0
 
     def close(self) -> None:
         """Charge the parent for all that was spent. Call it when the body ends, however it ends."""
@@ -117,6 +123,10 @@ class Meter:
             parent.allocated += self.allocated
             parent._memory_left -= self.allocated
             parent.owed += self.owed
+            # That weighing was for every meter around. Each would else repeat it on the way out.
+            if self._has_weighed:
+                parent._has_weighed = True
+                parent._steps_to_weighing = self._steps_to_weighing + self.steps
 
     def step(self, count: int = 1) -> None:
         """Charge for `count` steps of work that is about to be done."""
@@ -241,7 +251,7 @@ class Meter:
                 if room < 0:
                     self.trip(meter, "memory")
                 left = min(left, room)
-        self._memory_left = left
+        self._memory_left, self._has_weighed = left, True
         self._steps_to_weighing = left / _UNANNOUNCED
         if self._census is not None:
             seconds = max(self._census.seconds_to_free() - _GRACE, 0)

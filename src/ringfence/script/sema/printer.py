@@ -71,6 +71,7 @@ def show(value: Any) -> str:
 
 def _enclose(opener: str, items: Iterable[Any], closer: str) -> str:
     # Shared structure can print far larger than it is, so pay as the text grows.
+    spend(1)  # on the way down, so that a deep value's stack is seen
     pieces = []
     size, unpaid, is_wide = 0, 0, False
     for item in items:
@@ -82,7 +83,7 @@ def _enclose(opener: str, items: Iterable[Any], closer: str) -> str:
         if unpaid > _UNPAID:
             spend(256, unpaid)
             unpaid = 0
-    spend(1 + (unpaid >> 6), 4 * size if is_wide else size)
+    spend(unpaid >> 6, 4 * size if is_wide else size)
     return f"{opener}{' '.join(pieces)}{closer}"
 
 
