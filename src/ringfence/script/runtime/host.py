@@ -31,7 +31,7 @@ def enter(rt: Runtime, language: Language, body: Callable[[], T]) -> T:
             try:
                 explained = language.explain(error)
             except LimitExceeded as limit:  # describing a large value is work too
-                explained = limit
+                explained = language.explain(limit.with_traceback(error.__traceback__))
         # Raised out here, it holds none of the guest's frames.
         raise explained.with_traceback(None) from cause
 

@@ -73,12 +73,11 @@ class Loader:
         rt.roots.append(self._imported)
 
     def run(self, text: str, file: str | None, scope: Scope | Module) -> Any:
-        source = read(text, file)
         if file is not None:
             self._folders.append(os.path.dirname(os.path.abspath(file)))
-        position = None
+        position: Position | None = (file, 1, 1)  # for a limit that is reached while reading
         try:
-            value = None
+            source, value = read(text, file), None
             for form, position in zip(source.forms, source.starts, strict=True):
                 value = evaluate(form, scope, source, position)
             return value

@@ -210,6 +210,8 @@ def explain(error: Exception, known_names: Callable[[], Iterable[str]]) -> Ringf
     trace = Trace(error)
     guest = as_guest_error(error, trace)
     position = guest.position if isinstance(guest, ReaderError) else trace.position
+    if position is None and isinstance(error, LimitExceeded):
+        position = (None, 1, 1)  # reached while the value was being copied for the host
     lines = _call_lines(trace.calls)
     if guest.kind == "unbound":
         hint = did_you_mean(str(guest.details["name"]), known_names())
@@ -219,11 +221,11 @@ def explain(error: Exception, known_names: Callable[[], Iterable[str]]) -> Ringf
     if position is not None and not (trace.calls and trace.calls[0][1] == position):
         lines.append(f"  note: at {_place(position)}")
     traceback = "\n".join(map(visible, lines))
+    _, line, column = position or (None, None, None)
     if isinstance(error, (PermissionDenied, LimitExceeded)):
         refusal = type(error)(error.denial, str(error))
-        refusal.traceback = traceback  # type: ignore[union-attr]
+        vars(refusal).update(line=line, column=column, traceback=traceback)
         return refusal
-    _, line, column = position or (None, None, None)
     return ScriptError(_text(guest), line=line, column=column, traceback=traceback)
 
 

@@ -89,6 +89,8 @@ def caught(rt: Runtime, error: Exception) -> str:
 def explain(error: Exception, names: Iterable[str]) -> RingfenceError:
     """An uncaught `error` for the host, with its position. `names` are offered as spellings."""
     frames = list(_guest_frames(error.__traceback__))
+    if not frames and isinstance(error, LimitExceeded):  # no statement was running
+        frames = [(PROGRAM, getattr(error, "file", None) or "", (1, 1))]
     message = describe(error)
     if isinstance(error, NameError) and _unknown_name(error) not in OUTSIDE_CORE:
         hint = did_you_mean(_unknown_name(error), [*names, *_local_names(error.__traceback__)])

@@ -7,7 +7,7 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
-from ringfence.policy.errors import RingfenceError
+from ringfence.policy.errors import LimitExceeded, RingfenceError
 from ringfence.script.runtime.effects import files
 from ringfence.script.runtime.errors import GuestError
 from ringfence.script.runtime.native import Native
@@ -80,6 +80,9 @@ class Zexus:
             compiled = compile_text(source, file, namespace, check)
         except BadSource as error:
             raise failures.Unreadable(str(error), file, error.at) from None
+        except LimitExceeded as error:
+            vars(error)["file"] = file  # for a trace that has no frame to go by
+            raise
         for name in compiled.names:
             slot = global_slot(name)
             self._shared[slot + "!"] = False
