@@ -54,3 +54,46 @@ def test_a_loop_of_assoc_gives_the_collector_nothing_more_to_walk(place, change)
     count = interpreter.eval_str(f"(fn (n) {place.format(loop)})")
     count(99)
     assert count(20_000) - count(99) < 200
+
+
+# Ways to change `source` at `key` and put the result in `to`, and whether `to` keeps it.
+CHANGES = (
+    ("(set! {to} (assoc {source} {key} {value}))", True),
+    ("(set! {to} (sandbox (assoc {source} {key} {value})))", True),
+    ("(set! {to} (let ((m {source})) (assoc m {key} 0) (assoc m {key} {value})))", True),
+    ("(set! {to} (let ((m (assoc {source} {key} {value}))) (assoc m {key} 0) m))", True),
+    ("(set! {to} (let ((f (keep (assoc {source} {key} {value})))) (assoc (f) {key} 0) (f)))", True),
+    ("(set! {to} (let ((l [(assoc {source} {key} {value})])) (dissoc (car l) 1) (car l)))", True),
+    ("(set! {to} (sandbox (let ((m (assoc {source} {key} {value}))) (assoc m {key} 0) m)))", True),
+    ("(set! {to} ((sandbox (keep (assoc (assoc {source} {key} 0) {key} {value})))))", True),
+    ("(set! {to} (merge {source} (assoc {{}} {key} {value})))", True),
+    ("(sandbox (set! {to} (assoc (assoc {source} {key} {value}) 1 0)) 1)", False),
+    ("(sandbox (sandbox (set! {to} (foldl dissoc {source} (range 75)))) 1)", False),
+    ("(try (sandbox (set! {to} (assoc {source} {key} {value})) (throw 0)) (catch e 1))", False),
+    ("(try (set! {to} (assoc {source} {key} {value} 1 (throw 0))) (catch e 1))", False),
+    ("(try (sandbox {{:steps 9}} (while #t (set! {to} (assoc {to} {key} 0)))) (catch e 1))", False),
+)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_scripts_agree_with_a_plain_model(seed):
+    chance, interpreter = random.Random(seed), Interpreter()
+    interpreter.eval_str("""(define (keep m) (fn () m)) (define b {}) (define c {})
+                            (define a (foldl (fn (m i) (assoc m i i)) {} (range 60)))""")
+    model = {"a": {key: key for key in range(60)}, "b": {}, "c": {}}
+    known = {}
+    for value in range(1, 600):
+        source = chance.choice("aaabc")
+        to, key = chance.choice(source * 6 + "abc"), chance.randrange(80)
+        form, is_kept = CHANGES[0] if chance.random() < 0.3 else chance.choice(CHANGES)
+        text = form.format(to=to, source=source, key="key", value="value")
+        if text not in known:
+            known[text] = interpreter.eval_str(f"(fn (key value) {text} nil)")
+        known[text](key, value)
+        if is_kept:
+            model[to] = model[source] | {key: value}
+        # Through `get`, since a map that was once listed remembers its entries.
+        for name, entries in model.items():
+            found = interpreter._language.lookup(name)
+            assert len(found) == len(entries)
+            assert [*map(found.get, range(80))] == [*map(entries.get, range(80))], text
