@@ -201,6 +201,14 @@ def test_the_stand_in_for_tmp_never_holds_a_guarded_path(backend, in_tmp, monkey
     ok(backend.open(deny_write=[guarded]).bash(f"! touch {guarded}/file && mktemp"))
 
 
+def test_a_stand_in_that_is_not_ours_is_passed_over(backend, in_tmp, outside, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(in_tmp))
+    (taken := in_tmp / f"ringfence-tmp-{os.geteuid()}").symlink_to(outside)
+    (guarded := in_tmp / "guarded").mkdir()
+    assert ok(backend.open(deny_write=[guarded]).bash("mktemp")).startswith(f"{taken}+/")
+    assert not os.listdir(outside)
+
+
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 def test_the_longest_filter_fits_the_jumps_of_its_language(machine):
     assert filters.program(2, filters.LOOPBACK, unix=False, metadata=False, machine=machine)

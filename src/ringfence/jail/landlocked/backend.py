@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 
 from ringfence.jail import interpreter, landlock, warden
 from ringfence.jail.backend import NoBackend
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from ringfence.jail.backend import Job
     from ringfence.jail.landlocked.grants import Grants
     from ringfence.policy.limits import Limits
+
+_MOST_NAMES = 100
 
 
 class LandlockBackend(TransientBackend):
@@ -127,17 +130,23 @@ def _temporary_folder(job: Job, grants: Grants) -> str:
     usual = named if job.survey.command_rules.can_write(named) else os.path.realpath("/tmp")
     if usual not in grants.split:
         return ""
-    path = f"{usual}/ringfence-tmp-{os.geteuid()}"
-    while any(
-        mount.access != WRITABLE and is_within(mount.path, path) for mount in job.plan.mounts
-    ):
-        path += "+"  # all of it will be granted, so nothing guarded may lie in it
+    guarded = [mount.path for mount in job.plan.mounts if mount.access != WRITABLE]
+    for tries in range(_MOST_NAMES):
+        path = f"{usual}/ringfence-tmp-{os.geteuid()}{'+' * tries}"
+        # All of it will be granted, so nothing guarded may lie in it.
+        if not any(is_within(each, path) for each in guarded) and _claim(path):
+            return path
+    raise PermissionError(0, "every name for the temporary folder is taken", path)
+
+
+def _claim(path: str) -> bool:
+    """Whether `path` is now a folder of ours. Another user may have got there first."""
     try:
         os.mkdir(path, 0o700)
     except FileExistsError:
-        if os.path.islink(path) or os.lstat(path).st_uid != os.geteuid():
-            raise PermissionError(0, "the temporary folder is someone else's", path) from None
-    return path
+        found = os.lstat(path)
+        return stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid()
+    return True
 
 
 class _TreeMeter(Meter):
