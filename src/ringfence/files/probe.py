@@ -90,20 +90,23 @@ class Probe:
 
     def other_places(self, path: str) -> list[str]:
         """Where else the host's mounts show what is at the real path `path`, or is put there."""
-        if self.kind(path) in (ABSENT, UNSEEN) and path != "/":
-            folder, name = os.path.split(path)
-            return [os.path.join(each, name) for each in self.other_places(folder)]
-        if self.kind(path) not in (FOLDER, FILE, SOCKET):
-            return []
         if path not in self._places:
-            self._mounts = self._mounts or mounttable.Places(mounttable.current())
-            identity = self._signatures[path][:3]
-            self._places[path] = [
-                each
-                for each in self._mounts.others(path)
-                if self.kind(each) == self.kind(path) and self._signatures[each][:3] == identity
-            ]
+            self._places[path] = self._find_places(path, self.kind(path))
         return self._places[path]
+
+    def _find_places(self, path: str, kind: str) -> list[str]:
+        if kind in (ABSENT, UNSEEN) and path != "/":
+            above = self.other_places(parent_of(path))
+            return [os.path.join(each, os.path.basename(path)) for each in above]
+        if kind not in (FOLDER, FILE, SOCKET):
+            return []
+        self._mounts = self._mounts or mounttable.Places(mounttable.current())
+        identity = self._signatures[path][:3]
+        return [
+            each
+            for each in self._mounts.others(path)
+            if self.kind(each) == kind and self._signatures[each][:3] == identity
+        ]
 
     def wall(self, path: str) -> str:
         """The folder behind which the UNSEEN `path` lies."""

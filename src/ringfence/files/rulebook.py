@@ -82,7 +82,7 @@ class Rulebook:
         for source in denied:
             for place in (source, *self._copies(source)):
                 # Only a protected rule can be a pattern, and such a name is from the disk.
-                is_literal = "*" in os.path.basename(place) and path not in self._patterns
+                is_literal = "*" in place.rpartition("/")[2] and path not in self._patterns
                 kind = HIDDEN if origin == PROTECTED and is_literal else origin
                 if place == source:
                     rules.append(Rule(place, operation, False, kind, reason))
