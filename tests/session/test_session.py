@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import select
 import signal
 import subprocess
 import threading
@@ -175,6 +176,21 @@ def test_the_hosts_end_leaves_nothing(workspace, ending):
             process.kill()
         eventually(lambda: not is_held(workspace / "lock"))
         eventually(lambda: git(workspace, "status", "--porcelain") == "?? lock\n")
+
+
+def test_closing_sweeps_though_the_commands_thread_is_late(session, workspace, in_tmp, monkeypatch):
+    monkeypatch.setattr("ringfence.session.watchdog._TICK", 60)
+    os.mkfifo(in_tmp / "end")
+    held, go = threading.Event(), threading.Event()
+    line = f"touch .mcp.json; echo up; read _ < {in_tmp}/end"
+    server = session.start(line, on_output=lambda *_: (held.set(), go.wait(60)))
+    assert held.wait(60) and (workspace / ".mcp.json").exists()
+    (in_tmp / "end").write_text("\n")
+    assert select.select([server._run.cell], [], [], 60)[0]  # it has ended
+    session.close()
+    left = git(workspace, "status", "--porcelain")
+    go.set()
+    assert left == "" and "set aside" in server.wait(60).text
 
 
 def test_a_fork_of_the_host_gets_a_helper_of_its_own(workspace):

@@ -143,6 +143,8 @@ class Runner:
         for run in running:
             run.cancel()
         self.backends.close()
+        for run in running:
+            run.sweep_up()
         self.surveyor.close()
 
 
@@ -207,6 +209,11 @@ class Run:
         if self._owner == os.getpid():  # a fork of the host must leave its parent's commands alone
             self._cancelled = True
             self.cell.kill()
+
+    def sweep_up(self) -> None:
+        """The last sweep, now. The thread that would make it may not outlive the program's exit."""
+        if self._owner == os.getpid():
+            self._watchdog.sweep(last=True)
 
     def finish(self) -> Result:
         """Carry the command's input and output until it has ended."""

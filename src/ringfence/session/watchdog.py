@@ -42,6 +42,7 @@ class Watchdog:
         self._tick = _TICK_WITH_LIMITS if limited else _TICK
         self._deadline = time.monotonic() + timeout if timeout else float("inf")
         self._next = min(time.monotonic() + self._tick, self._deadline)
+        self._sweeping = _thread.RLock()  # reentrant, since a signal handler may close the session
         self._thread: tuple[_thread.LockType, _thread.LockType] | None = None
 
     def start(self) -> None:
@@ -90,6 +91,10 @@ class Watchdog:
         return self._cell.limit_reached() or ""
 
     def sweep(self, *, last: bool = False) -> None:
+        with self._sweeping:
+            self._sweep(last)
+
+    def _sweep(self, last: bool) -> None:
         if self._ledger and (moved := self._ledger.news()):
             lost = (os.path.split(m.path) for m in self._mounts if m.guards and m.path in moved)
             self._watches = tuple({*self._watches, *((above, name, ()) for above, name in lost)})
